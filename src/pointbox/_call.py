@@ -1,0 +1,160 @@
+"""Checks the arrays of one public call, and runs its operator in their framework."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ._core.operator import Array, Operator
+from ._dispatch import framework_of
+from ._frameworks import Framework, numpy
+
+_FLOATS = ("float32", "float64", "float16", "bfloat16")
+_INTEGERS = ("int64", "int32", "int16", "int8", "uint64", "uint32", "uint16", "uint8")
+_REALS = (*_FLOATS, *_INTEGERS, "bool")
+_MAX_COLUMNS = 16  # wider points or boxes are channels-first, or features, by mistake
+_MAX_ROWS = 2**30  # kernels number the points and boxes of one scene in 32 bits
+
+
+class Call:
+    """The arrays of one call. The first one taken fixes the framework, device and batch.
+
+    Every method that takes an array returns it with a batch axis, which `run` takes off the
+    results again if the caller gave none. Sizes that a tracer does not know yet are None, and
+    pass every check.
+    """
+
+    framework: Framework
+    batched: bool
+
+    def __init__(self) -> None:
+        self._leader = ""
+
+    def points(self, name: str, value: Any) -> Array:
+        """``(B, N, 3 to 16)`` coordinates."""
+        return self._table(name, value, "N", 3)
+
+    def boxes(self, name: str, value: Any) -> Array:
+        """``(B, M, 7 to 16)`` boxes."""
+        return self._table(name, value, "M", 7)
+
+    def _table(self, name: str, value: Any, rows: str, columns: int) -> Array:
+        array = self.array(name, value, (rows, columns))
+        _, height, width = array.shape
+        if width is not None and not columns <= width <= _MAX_COLUMNS:
+            raise ValueError(
+                f"`{name}` must have shape {_spell((rows, columns))}, with at most {_MAX_COLUMNS} "
+                f"columns, got {self.shape(array)}. If it is channels-first, swap its last two "
+                f"axes. If it has features, pass only its first {columns} columns."
+            )
+        if height is not None and height > _MAX_ROWS:
+            raise ValueError(f"`{name}` may have {_MAX_ROWS:,} rows at most, got {height:,}.")
+        return array
+
+    def array(self, name: str, value: Any, axes: Sequence[str | int] | None) -> Array:
+        """Real numbers. `axes` names the axes after the batch; None allows any number of them."""
+        framework = framework_of(value)
+        try:
+            array = framework.adopt(value)
+        except ValueError as error:
+            raise ValueError(f"`{name}` must be a rectangular array: {error}") from None
+        if framework.dtype(array) not in _REALS:
+            got = f"{type(value).__name__} of type {framework.dtype(array)}"
+            raise TypeError(f"`{name}` must be an array of real numbers, got {got}.")
+        shape = array.shape
+        if axes is not None and not 0 <= len(shape) - len(axes) <= 1:
+            raise ValueError(f"`{name}` must have shape {_spell(axes)}, got {tuple(shape)}.")
+        if self._leader:
+            self._check_place(name, framework, array)
+            self._check_batch(name, shape, axes)
+        else:
+            self._leader, self._first = name, array
+            self.framework, self._device = framework, framework.device(array)
+            self.batched = axes is not None and len(shape) > len(axes)
+        return array if self.batched else array[None]
+
+    def integers(self, name: str, value: Any, axes: Sequence[str] | None = ()) -> Array:
+        """Integers as int64, which may also be given as Python or NumPy values."""
+        framework = framework_of(value)
+        array = framework.adopt(value)
+        dtype = framework.dtype(array)
+        if dtype not in _INTEGERS and 0 not in tuple(array.shape):  # NumPy makes floats of []
+            raise TypeError(f"`{name}` must hold integers, got {dtype}.")
+        if dtype != "int64":
+            array = framework.cast(array, "int64")
+        if framework is numpy:
+            array = self.framework.upload(array, self._first)
+        return self.array(name, array, axes)
+
+    def lengths(self, name: str, value: Any) -> Array | None:
+        """``(B,)`` counts of valid rows, or None."""
+        return None if value is None else self.integers(name, value)
+
+    def _check_place(self, name: str, framework: Framework, array: Array) -> None:
+        if framework is not self.framework:
+            raise TypeError(
+                f"`{name}` must be a {self.framework.NAME} array like `{self._leader}`, "
+                f"got a {framework.NAME} one."
+            )
+        if framework.device(array) != self._device:
+            raise ValueError(
+                f"`{name}` must be on {self._device} like `{self._leader}`, "
+                f"got an array on {framework.device(array)}."
+            )
+
+    def _check_batch(self, name: str, shape: Any, axes: Sequence[str | int] | None) -> None:
+        batched = self.batched and len(shape) > 0 if axes is None else len(shape) > len(axes)
+        if batched != self.batched or (batched and _differ(shape[0], self._first.shape[0])):
+            batch = (self._first.shape[0],) if self.batched else ()
+            wanted = _tuple((*batch, *(("...",) if axes is None else axes)))
+            raise ValueError(
+                f"`{name}` must have shape {wanted} to go with `{self._leader}` of shape "
+                f"{tuple(self._first.shape)}, got {tuple(shape)}. A call's arrays all have the "
+                f"same batch size, or no batch axis."
+            )
+
+    def same_rows(self, name: str, array: Array, other_name: str, other: Array) -> None:
+        """Check that `array` has a row for each row of `other`."""
+        if _differ(array.shape[1], other.shape[1]):
+            raise ValueError(
+                f"`{name}` must have as many rows as `{other_name}`, {other.shape[1]}, "
+                f"got shape {self.shape(array)}."
+            )
+
+    def shape(self, array: Array) -> tuple[int, ...]:
+        """An array's shape as the caller gave it."""
+        return tuple(array.shape)[0 if self.batched else 1 :]
+
+    def promoted(self, *arrays: Array) -> str:
+        """The float type that holds all of these arrays. Integers count as float32."""
+        names = [self.framework.dtype(array) for array in arrays]
+        if "float64" in names:
+            return "float64"
+        return names[0] if names[0] in _FLOATS and len(set(names)) == 1 else "float32"
+
+    def cast(self, array: Array, dtype: str) -> Array:
+        """The array in the type `dtype`, copied only if it has another."""
+        return array if self.framework.dtype(array) == dtype else self.framework.cast(array, dtype)
+
+    def geometry(self, *arrays: Array) -> Sequence[Array]:
+        """The arrays in float32, or in float64 if one of them is."""
+        names = [self.framework.dtype(array) for array in arrays]
+        dtype = "float64" if "float64" in names else "float32"
+        if names.count(dtype) == len(names):
+            return arrays
+        return [self.cast(array, dtype) for array in arrays]
+
+    def run(self, operator: Operator, *arguments: Any, keep: int | None = None) -> Sequence[Array]:
+        """An operator's results, or the first `keep` of them, batched like the caller's arrays."""
+        results = self.framework.run(operator, *arguments)[:keep]
+        return results if self.batched else [result[0] for result in results]
+
+
+def _differ(size: int | None, other: int | None) -> bool:
+    return size is not None and other is not None and size != other
+
+
+def _tuple(axes: Sequence[str | int]) -> str:
+    return f"({', '.join(map(str, axes))}{',' if len(axes) == 1 else ''})"
+
+
+def _spell(axes: Sequence[str | int]) -> str:
+    return f"{_tuple(axes)} or {_tuple(('B', *axes))}"

@@ -1,0 +1,50 @@
+"""Checks of scalar arguments. Each returns the value as a plain Python one."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+def integer(name: str, value: Any, least: int = 0) -> int:
+    """A whole number of at least `least`. A tracer's symbolic size passes through."""
+    if type(value) is not int and type(value).__name__ != "SymInt":
+        if isinstance(value, bool) or not isinstance(value, int | np.integer):
+            raise TypeError(f"`{name}` must be an integer, got {_describe(value)}.")
+        value = int(value)
+    if value < least:
+        raise ValueError(f"`{name}` must be at least {least}, got {value}.")
+    return value  # type: ignore[no-any-return]
+
+
+def number(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> float:
+    """A real number from `least` to `most`."""
+    if type(value) is not float:
+        if isinstance(value, bool) or not isinstance(value, (int, float, np.integer, np.floating)):
+            raise TypeError(f"`{name}` must be a number, got {_describe(value)}.")
+        value = float(value)
+    if not least <= value <= most:
+        raise ValueError(f"`{name}` must be a number from {least:g} to {most:g}, got {value}.")
+    return value
+
+
+def flag(name: str, value: Any) -> bool:
+    """True or False."""
+    if type(value) is not bool and not isinstance(value, np.bool_):
+        raise TypeError(f"`{name}` must be True or False, got {_describe(value)}.")
+    return bool(value)
+
+
+def choice(name: str, value: Any, choices: Sequence[str]) -> str:
+    """One of some names."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"`{name}` must be one of {', '.join(map(repr, choices))}, got {value!r}.")
+    return value
+
+
+def _describe(value: Any) -> str:
+    kind = type(value).__name__
+    if hasattr(value, "shape") and not np.isscalar(value):
+        return f"{kind} of shape {tuple(value.shape)}"
+    return f"{kind} {value!r:.40}"

@@ -1,0 +1,1 @@
+"""Overlap and IoU of rotated boxes."""

@@ -1,0 +1,1 @@
+"""Furthest point sampling."""
