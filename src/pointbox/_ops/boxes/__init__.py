@@ -1,0 +1,1 @@
+"""Box corners and layouts."""

@@ -1,0 +1,26 @@
+"""Points in boxes in array code."""
+
+from ..._core.operator import Array
+from ..._geometry.arrays_portable import chunks, namespace
+from ..._geometry.inside_portable import is_inside
+
+
+def first_box(points: Array, boxes: Array, result: Array) -> None:
+    xp = namespace(points)
+    count = boxes.shape[1]
+    if count == 0:
+        result[...] = -1
+        return
+    numbers = xp.arange(count, dtype=xp.int32, device=points.device)
+    for scenes, rows in chunks(points, result.shape, count):
+        inside = is_inside(xp, points[scenes, rows, None], boxes[scenes, None])
+        first = xp.min(xp.where(inside, numbers, count), axis=-1)
+        result[scenes, rows] = xp.where(first < count, first, -1)
+
+
+def all_boxes(points: Array, boxes: Array, result: Array) -> None:
+    xp = namespace(points)
+    for scenes, rows, columns in chunks(points, result.shape):
+        result[scenes, rows, columns] = is_inside(
+            xp, points[scenes, rows, None], boxes[scenes, None, columns]
+        )

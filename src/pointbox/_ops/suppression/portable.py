@@ -1,0 +1,105 @@
+"""Non-maximum suppression in array code.
+
+Boxes are taken best first, a block at a time. Those that clash with a box kept earlier go, and the
+rest of the block settles the greedy order among itself.
+
+This is the only portable operator that waits for the device. With fixed shapes it would have to
+clip all N x N pairs and take N dependent steps.
+"""
+
+from typing import Any
+
+from ..._core.operator import Array
+from ..._geometry.arrays_portable import chunks, namespace
+from ..._geometry.overlap_portable import PAIR_COST, measure_pairs
+
+_BLOCK = 512
+_SLACK = 1e-3  # more than the rounding error of any IoU
+
+
+def suppress_boxes(
+    boxes: Array,
+    scores: Array,
+    labels: Array | None,
+    lengths: Array | None,
+    threshold: float,
+    iou: str,
+    max_keep: int,
+    keep: Array,
+    count: Array,
+) -> None:
+    xp = namespace(boxes)
+    keep[...] = -1
+    for b in range(boxes.shape[0]):
+        length = boxes.shape[1] if lengths is None else max(int(lengths[b]), 0)
+        scene = _Scene(boxes[b], None if labels is None else labels[b], threshold, iou)
+        kept = scene.suppress(_best_first(xp, scores[b, :length]), keep.shape[1])
+        keep[b, : kept.shape[0]], count[b] = kept, kept.shape[0]
+
+
+def _best_first(xp: Any, scores: Array) -> Array:
+    """The order of falling scores, then NaN. Devices differ in how they sort NaN and -0."""
+    missing = xp.isnan(scores)
+    order = xp.argsort(xp.where(missing | (scores == 0), 0.0, -scores), stable=True)
+    return order[xp.argsort(xp.astype(missing[order], xp.int32), stable=True)]
+
+
+class _Scene:
+    """The boxes of one scene. Its methods name boxes by arrays of their indices."""
+
+    def __init__(self, boxes: Array, labels: Array | None, threshold: float, iou: str) -> None:
+        self.xp = xp = namespace(boxes)
+        if iou == "normal":
+            boxes = xp.concat([boxes[:, :6], xp.zeros_like(boxes[:, :1])], axis=1)
+        self.boxes, self.labels, self.threshold = boxes[:, :7], labels, threshold
+        self.measure = "3d" if iou == "3d" else "bev"
+        # An IoU above t puts the centres within 1 - t of the sum of the half diagonals.
+        diagonal = xp.sqrt(boxes[:, 3] * boxes[:, 3] + boxes[:, 4] * boxes[:, 4])
+        self.reach = diagonal * ((1 - threshold + _SLACK) / 2)
+
+    def suppress(self, order: Array, limit: int) -> Array:
+        """The first `limit` boxes that are kept when they are taken in this order."""
+        kept = order[:0]
+        for first in range(0, order.shape[0], _BLOCK):
+            if kept.shape[0] >= limit:
+                break
+            block = self._spared(order[first : first + _BLOCK], kept)
+            kept = self.xp.concat([kept, self._settle(block)])
+        return kept[:limit]
+
+    def _spared(self, block: Array, kept: Array) -> Array:
+        """The boxes of a block that clash with no kept box."""
+        for (part,) in chunks(block, kept.shape, _BLOCK):
+            rivals = kept[part]
+            clash = self._clashes(rivals, block, self._may_clash(rivals, block))
+            block = block[~self.xp.any(clash, axis=0)]
+        return block
+
+    def _settle(self, block: Array) -> Array:
+        """The boxes of a block that no kept box before them in it suppresses."""
+        xp = self.xp
+        clash = self._clashes(block, block, xp.triu(self._may_clash(block, block), k=1))
+        alive = xp.ones_like(block, dtype=xp.bool)
+        while True:  # each round settles at least one more box, and a few usually settle all
+            before, alive = alive, ~xp.any(clash & alive[:, None], axis=0)
+            if xp.all(alive == before):
+                return block[alive]
+
+    def _may_clash(self, rows: Array, columns: Array) -> Array:
+        """A table of the pairs that are near enough to clash, and of one label."""
+        a, b = self.boxes[rows], self.boxes[columns]
+        x, y = a[:, 0, None] - b[:, 0], a[:, 1, None] - b[:, 1]
+        reach = self.reach[rows][:, None] + self.reach[columns]
+        near = x * x + y * y <= reach * reach
+        if self.labels is not None:
+            near &= self.labels[rows][:, None] == self.labels[columns]
+        return near
+
+    def _clashes(self, rows: Array, columns: Array, table: Array) -> Array:
+        """Narrow a table of pairs, in place, to those whose IoU is above the threshold."""
+        all_i, all_j = self.xp.nonzero(table)
+        for chunk in chunks(table, all_i.shape, PAIR_COST):
+            i, j = all_i[chunk], all_j[chunk]
+            a, b = self.boxes[rows[i]], self.boxes[columns[j]]
+            table[i, j] = measure_pairs(self.xp, a, b, self.measure) > self.threshold
+        return table
