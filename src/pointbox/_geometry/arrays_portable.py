@@ -9,7 +9,7 @@ from array_api_compat import array_namespace
 from .._core.operator import Array
 
 # Elements in one temporary array. A CPU likes them in its cache; a device likes few launches.
-_HOST_BUDGET = 2**19
+_HOST_BUDGET = 2**18
 _DEVICE_BUDGET = 2**23
 
 

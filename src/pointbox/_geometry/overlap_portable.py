@@ -78,9 +78,9 @@ def _shared_area(xp: Any, a: Array, b: Array) -> Array:
 
     # That sum leaves rounding errors where the answer is exactly 0, so look for an edge normal
     # that separates the boxes. Shrinking one by the errors of x and y catches those that touch.
-    eps = float(xp.finfo(a.dtype).eps)
-    w = w - eps * (abs(dx * frame_cos) + abs(dy * frame_sin) + 2 * abs(x))
-    h = h - eps * (abs(dy * frame_cos) + abs(dx * frame_sin) + 2 * abs(y))
+    error = 1.5 * float(xp.finfo(a.dtype).eps)
+    w = w - error * (abs(dx * frame_cos) + abs(dy * frame_sin) + 2 * abs(x))
+    h = h - error * (abs(dy * frame_cos) + abs(dx * frame_sin) + 2 * abs(y))
     meet = (
         (abs(x) < w + (pc + qs))
         & (abs(y) < h + (ps + qc))

@@ -87,10 +87,13 @@ class _Scene:
 
     def _may_clash(self, rows: Array, columns: Array) -> Array:
         """A table of the pairs that are near enough to clash, and of one label."""
-        a, b = self.boxes[rows], self.boxes[columns]
-        x, y = a[:, 0, None] - b[:, 0], a[:, 1, None] - b[:, 1]
+        x = self.boxes[rows, :1] - self.boxes[columns, 0]
+        y = self.boxes[rows, 1:2] - self.boxes[columns, 1]
         reach = self.reach[rows][:, None] + self.reach[columns]
-        near = x * x + y * y <= reach * reach
+        for table in (x, y, reach):
+            table *= table
+        x += y
+        near = x <= reach
         if self.labels is not None:
             near &= self.labels[rows][:, None] == self.labels[columns]
         return near
