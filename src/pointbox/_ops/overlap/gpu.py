@@ -1,0 +1,90 @@
+"""Box overlap on a GPU."""
+
+import triton.language as tl
+from torch import Tensor
+
+from ..._core.triton_jit import Kernel, ceil_div
+from ..._geometry.boxes_gpu import circles_meet, load_box, measure, take_lowest, turn, words
+from ..._geometry.lanes_gpu import anywhere, nan_like
+
+# A warp takes 32 columns and a strip of rows. Tall strips share the columns' trigonometry; short
+# ones spread a small table over the chip. This many warps fill a large GPU a few times over.
+_WARPS = 16384
+_ALIGNED_BLOCK = 128  # a pair for each thread
+
+
+def overlap_boxes(a: Tensor, b: Tensor, measure: str, aligned: bool, out: Tensor) -> None:
+    a, b = a.contiguous(), b.contiguous()
+    (batch, rows, a_width), (_, columns, b_width) = a.shape, b.shape
+    if aligned:
+        pairs = batch * rows
+        programs = ceil_div(pairs, _ALIGNED_BLOCK)
+        _aligned(programs, a, b, out, pairs, a_width, b_width, measure, _ALIGNED_BLOCK)
+        return
+    across = batch * ceil_div(columns, 32)
+    strip = 32 * ceil_div(across * rows, 32 * _WARPS) if across * rows > _WARPS else 8
+    programs = across * ceil_div(rows, strip)
+    _pairwise(programs, a, b, out, rows, columns, a_width, b_width, strip, measure, num_warps=1)
+
+
+@Kernel
+def _pairwise(
+    a,
+    b,
+    out,
+    rows: tl.int32,
+    columns: tl.int32,
+    a_width: tl.int64,
+    b_width: tl.int64,
+    strip: tl.int32,
+    MEASURE: tl.constexpr,
+):
+    """Fill 32 x 32 squares with 0. Then each lane clips the boxes near its own, one by one."""
+    lane = tl.arange(0, 32)
+    across, down = tl.cdiv(columns, 32), tl.cdiv(rows, strip)
+    column = tl.program_id(0) % across * 32 + lane
+    top = tl.program_id(0) // across % down * strip
+    scene = (tl.program_id(0) // across // down).to(tl.int64)
+    end = tl.minimum(top + strip, rows)
+
+    mine, my_reach, my_broken = load_box(
+        b + (scene * columns + column) * b_width, column < columns, MEASURE
+    )
+    turned = turn(mine)
+    while top < end:
+        present = top + lane < end
+        theirs, reach, broken = load_box(
+            a + (scene * rows + top + lane) * a_width, present, MEASURE
+        )
+        near = words(circles_meet(theirs, reach, mine, my_reach))
+        cells = out + (scene * rows + top) * columns + column
+        tl.store(
+            cells[None, :] + lane[:, None].to(tl.int64) * columns,
+            tl.where(broken[:, None] | my_broken[None, :], nan_like(reach), 0),
+            present[:, None] & (column < columns)[None, :],
+        )
+        tl.debug_barrier()
+        others = turn(theirs)
+        while anywhere(near != 0):
+            other, row = take_lowest(others, near)
+            tl.store(cells + row.to(tl.int64) * columns, measure(other, turned, MEASURE), near != 0)
+            near &= near - 1
+        top += 32
+
+
+@Kernel
+def _aligned(
+    a,
+    b,
+    out,
+    pairs: tl.int64,
+    a_width: tl.int64,
+    b_width: tl.int64,
+    MEASURE: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
+    pair = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    box_a, reach_a, broken_a = load_box(a + pair * a_width, pair < pairs, MEASURE)
+    box_b, reach_b, broken_b = load_box(b + pair * b_width, pair < pairs, MEASURE)
+    value = tl.where(reach_a + reach_b >= 0, measure(turn(box_a), turn(box_b), MEASURE), 0)
+    tl.store(out + pair, tl.where(broken_a | broken_b, nan_like(value), value), pair < pairs)

@@ -1,0 +1,255 @@
+"""Non-maximum suppression on a GPU, in chunks of the boxes sorted by score.
+
+For each chunk, one kernel finds which boxes the kept ones suppress and which would suppress each
+other. A second settles the greedy order. Sets of 32 boxes are words, and a warp owns one word.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from ..._core.triton_jit import Kernel, ceil_div, packed
+from ..._geometry.boxes_gpu import circles_meet, load_box, measure, take_lowest, turn, words
+from ..._geometry.lanes_gpu import INF, anywhere, as_integer, count_bits, valid_rows, word
+
+# Words in a chunk. Larger chunks need fewer launches, but compare boxes that are already doomed,
+# and a warp holds this many registers of the table.
+_WORDS = 128
+_SHARES = tl.constexpr(32)  # warps that share one word's comparisons: enough to fill the chip
+_COUNTED = 2**28  # up to this many pairs, counting better scores is quicker than sorting
+
+
+def suppress_boxes(
+    boxes: Tensor,
+    scores: Tensor,
+    labels: Tensor | None,
+    lengths: Tensor | None,
+    threshold: float,
+    iou: str,
+    max_keep: int,
+    keep: Tensor,
+    count: Tensor,
+) -> None:
+    batch, size, width = boxes.shape
+    room = keep.shape[1]
+    if not size or not room:
+        keep.fill_(-1)
+        count.zero_()
+        return
+    boxes, labels, lengths = boxes.contiguous(), packed(labels), packed(lengths)
+    order = _best_first(scores, lengths)
+    total = ceil_div(size, 32)
+    most = min(total, _WORDS)
+    scratch = order.new_empty(
+        batch * (1 + most * (2 + _SHARES.value + 32 * most)), dtype=torch.int32
+    )
+    for done in range(0, total, _WORDS):
+        chunk = min(total - done, _WORDS)
+        _compare(
+            *(batch * chunk * _SHARES.value, boxes, labels, lengths, order, keep, count, scratch),
+            *(size, room, 32 * done, chunk, width, threshold, iou),
+            num_warps=1,
+        )
+        _settle(
+            *(batch * chunk, order, lengths, keep, count, scratch),
+            *(size, room, 32 * done, chunk, _WORDS),
+            num_warps=1,
+        )
+
+
+def _best_first(scores: Tensor, lengths: Tensor | None) -> Tensor:
+    """Each scene's box indices by falling score. Padding is left undefined."""
+    batch, size = scores.shape
+    if batch * size * size > _COUNTED:
+        last = scores.isnan()
+        if lengths is not None:
+            last |= torch.arange(size, device=scores.device) >= lengths[:, None]
+        keys = (0 - scores).masked_fill(last, torch.nan).contiguous()
+        return keys.argsort(dim=1, stable=True)
+    order = scores.new_empty((batch, size), dtype=torch.int64)
+    _rank(batch * ceil_div(size, 16), scores.contiguous(), lengths, order, size, 16, 512)
+    return order
+
+
+@Kernel
+def _rank(scores, lengths, order, size: tl.int32, BOXES: tl.constexpr, RIVALS: tl.constexpr):
+    """A box's place is the number of boxes before it."""
+    blocks = tl.cdiv(size, BOXES)
+    scene = (tl.program_id(0) // blocks).to(tl.int64)
+    box = tl.program_id(0) % blocks * BOXES + tl.arange(0, BOXES)
+    length = valid_rows(lengths, scene, size)
+    mine = _keys(scores + scene * size + box, box < length)[:, None]
+    before = tl.zeros((BOXES, RIVALS), tl.int32)
+    done = 0
+    while done < length:
+        rival = done + tl.arange(0, RIVALS)
+        theirs = _keys(scores + scene * size + rival, rival < length)[None, :]
+        ahead = (theirs > mine) | ((theirs == mine) & (rival[None, :] < box[:, None]))
+        before += ahead.to(tl.int32)
+        done += RIVALS
+    tl.store(order + scene * size + tl.sum(before, 1), box, box < length)
+
+
+@triton.jit
+def _keys(scores, present):
+    """Integers in the order of the scores, with NaN and absent ones below all others."""
+    score = tl.load(scores, present, float("nan"))
+    size = as_integer(tl.abs(score))
+    infinity = as_integer(tl.full((), INF, score.dtype))
+    return tl.where(size > infinity, -infinity - 1, tl.where(score < 0, -size, size))
+
+
+@triton.jit
+def _carve(scratch, scene, chunk):
+    """A scene's scratch: a ticket, the kept and dropped words, `doomed` and `table`.
+
+    ``doomed[share, w]`` has the boxes of word w that earlier chunks suppress. ``table[w, i]`` has
+    the boxes of word w that come before box i and overlap it.
+    """
+    ticket = scratch + scene * (1 + chunk * (2 + _SHARES + 32 * chunk))
+    kept = ticket + 1
+    return ticket, kept, kept + chunk, kept + 2 * chunk, kept + (2 + _SHARES) * chunk
+
+
+@Kernel
+def _compare(
+    boxes,
+    labels,
+    lengths,
+    order,
+    keep,
+    count,
+    scratch,
+    size: tl.int32,
+    room: tl.int32,
+    start: tl.int32,
+    chunk: tl.int32,
+    width: tl.int64,
+    threshold: tl.float64,
+    IOU: tl.constexpr,
+):
+    """Compare one word with a share of the kept boxes and of the chunk's words up to it."""
+    share = tl.program_id(0) % _SHARES
+    mine = tl.program_id(0) // _SHARES % chunk
+    scene = (tl.program_id(0) // _SHARES // chunk).to(tl.int64)
+    kept_before = tl.load(count + scene, start > 0, 0).to(tl.int32)
+    ticket, kept, dropped, doomed, table = _carve(scratch, scene, chunk)
+    if share == 0:
+        tl.store(ticket, 0)
+        tl.store(kept + mine, 0)
+        tl.store(dropped + mine, 0)
+    if kept_before >= room:
+        return
+
+    lane = tl.arange(0, 32)
+    length = valid_rows(lengths, scene, size)
+    place = start + 32 * mine + lane
+    index = scene * size + tl.load(order + scene * size + place, place < length, 0)
+    box, reach, _ = load_box(boxes + index * width, place < length, IOU)
+    turned = turn(box)
+    if labels is not None:
+        label = tl.load(labels + index)
+    limit = tl.full((), threshold, reach.dtype)
+    shrink = 1.0001 - limit  # boxes above the threshold have centres this much closer
+
+    suppressed = lane < 0
+    kept_words = tl.cdiv(kept_before, 32)
+    theirs = share - kept_words  # the kept boxes' words are numbered below 0
+    while theirs <= mine:
+        if theirs < 0:
+            row = 32 * (theirs + kept_words) + lane
+            present = row < kept_before
+            rival = tl.load(keep + scene * room + row, present, 0)
+        else:
+            row = start + 32 * theirs + lane
+            present = row < length
+            rival = tl.load(order + scene * size + row, present, 0)
+        rivals, rival_reach, _ = load_box(boxes + (scene * size + rival) * width, present, IOU)
+        close = circles_meet(rivals, rival_reach * shrink, box, reach * shrink)
+        if labels is not None:
+            close &= tl.load(labels + scene * size + rival)[:, None] == label[None, :]
+        near = tl.where(suppressed, 0, words(close))
+        near &= tl.where(theirs == mine, (1 << lane) - 1, -1)
+        above = tl.zeros_like(near)
+        if anywhere(near != 0):
+            others = turn(rivals)
+            while anywhere(near != 0):
+                other, _lane = take_lowest(others, near)
+                above |= tl.where(measure(other, turned, IOU) > limit, near & -near, 0)
+                near = tl.where((theirs < 0) & (above != 0), 0, near & (near - 1))
+        if theirs < 0:
+            suppressed |= above != 0
+        else:
+            tl.store(table + (theirs * chunk + mine) * 32 + lane, above)
+        theirs += _SHARES
+    tl.store(doomed + share * chunk + mine, word(suppressed))
+
+
+@Kernel
+def _settle(
+    order,
+    lengths,
+    keep,
+    count,
+    scratch,
+    size: tl.int32,
+    room: tl.int32,
+    start: tl.int32,
+    chunk: tl.int32,
+    WORDS: tl.constexpr,
+):
+    """Drop a box once a better one that overlaps it is kept, and keep it once all are dropped.
+
+    Warps share these verdicts as they reach them. They take words by ticket, so each waits only
+    for warps that have already started.
+    """
+    scene = (tl.program_id(0) // chunk).to(tl.int64)
+    kept_before = tl.load(count + scene, start > 0, 0).to(tl.int32)
+    if kept_before >= room:
+        return
+    ticket, kept, dropped, doomed, table = _carve(scratch, scene, chunk)
+    mine = tl.atomic_add(ticket, 1, sem="relaxed")
+    lane, other = tl.arange(0, 32), tl.arange(0, WORDS)
+    earlier = other < mine
+    place = start + 32 * mine + lane
+    lost = place >= valid_rows(lengths, scene, size)
+    lost |= tl.max((tl.load(doomed + lane * chunk + mine)[:, None] >> lane[None, :]) & 1, 0) != 0
+    column = table + 32 * mine + lane
+    outer = tl.load(column[None, :] + 32 * chunk * other[:, None], earlier[:, None], 0)
+    inner = tl.load(column + 32 * chunk * mine)
+
+    my_kept, my_dropped, ahead = 0, 0, 0
+    waiting = True
+    while waiting:
+        all_kept = tl.load(kept + other, earlier, 0, volatile=True)
+        open_ = ~(all_kept | tl.load(dropped + other, earlier, -1, volatile=True))
+        lost |= _meets(outer, all_kept)
+        blocked = _meets(outer, open_)
+        before = -1
+        while before != count_bits(my_kept | my_dropped):
+            before = count_bits(my_kept | my_dropped)
+            lost |= (inner & my_kept) != 0
+            my_dropped = word(lost)
+            my_kept = word(~lost & ~blocked & ((inner & ~my_dropped) == 0))
+        tl.atomic_or(kept + mine, my_kept, sem="relaxed")
+        tl.atomic_or(dropped + mine, my_dropped, sem="relaxed")
+        ahead = tl.sum(count_bits(all_kept), 0)
+        waiting = anywhere(open_ != 0)
+
+    keep += scene * room
+    slot = kept_before + ahead + count_bits(my_kept & ((1 << lane) - 1))
+    wanted = ~lost & (slot < room)
+    tl.store(keep + slot, tl.load(order + scene * size + place, wanted), wanted)
+    if mine == chunk - 1:
+        filled = tl.minimum(kept_before + ahead + count_bits(my_kept), room)
+        tl.store(count + scene, filled)
+        while (filled < room) & (start + 32 * chunk >= size):
+            tl.store(keep + filled + other, -1, filled + other < room)
+            filled += WORDS
+
+
+@triton.jit
+def _meets(table, sets):
+    """For each column, whether any of its words shares a box with that row's set."""
+    return tl.max((table & sets[:, None]).to(tl.uint32, bitcast=True), 0) != 0
