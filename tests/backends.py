@@ -1,0 +1,199 @@
+"""The back ends that the operator tests run on. A new one is an entry in `BACKENDS`."""
+
+import contextlib
+import importlib.util
+import inspect
+import os
+import warnings
+from functools import partial
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import pointbox
+from pointbox._core.operator import Operator
+
+TRAITS = {
+    "large": "fast enough for more than about 100 samples, 150 boxes or 3,000 points",
+    "tuned": "runs kernels rather than the portable code",
+    "float64": "has float64 and int64 arrays",
+    "views": "has strided, expanded and misaligned arrays",
+    "numpy": "takes NumPy arrays, which may also be read-only, reversed or byte-swapped",
+    "torch": "takes PyTorch tensors",
+}
+"""What a test may ask of its back end, with ``@pytest.mark.needs(...)``."""
+
+
+def require(module):
+    """Import a module, or skip the test without it. In CI a missing module is a failure."""
+    if os.environ.get("CI") == "true":
+        return importlib.import_module(module)
+    return pytest.importorskip(module, reason=f"{module} is not installed")
+
+
+def has_gpu():
+    return bool(importlib.util.find_spec("torch")) and require("torch").cuda.is_available()
+
+
+class Backend:
+    """Has pointbox's functions as methods that take and give NumPy arrays.
+
+    Each call moves its NumPy arguments into the framework, and passes the rest as they are. It
+    checks that the inputs stay unchanged, and the results' array type, device and index type.
+    """
+
+    index = "int64"
+
+    def __init__(self, traits, mode="auto"):
+        self.traits, self.mode = set(traits.split()), mode
+        assert self.traits <= TRAITS.keys()
+
+    def prepare(self):
+        """Import the framework, or skip the test."""
+
+    def array(self, values, dtype=None):
+        """A copy of a NumPy array in the framework, optionally in the type of that name."""
+        raise NotImplementedError
+
+    def numpy(self, array):
+        """One of the framework's arrays in NumPy, with bfloat16 widened to float32."""
+        raise NotImplementedError
+
+    def owns(self, value):
+        """Whether a value is an array of this framework, on this device."""
+        raise NotImplementedError
+
+    def dtype(self, array):
+        return str(array.dtype)
+
+    def expand(self, array, shape):
+        """A view with strides of 0. Only back ends with the trait "views" need it."""
+        raise NotImplementedError
+
+    @contextlib.contextmanager
+    def context(self):
+        with (
+            pointbox.backend(self.mode),
+            mock.patch.object(Operator, "kernel", _kernel_on_dirty_memory),
+            warnings.catch_warnings(),
+        ):
+            warnings.simplefilter("error", RuntimeWarning)
+            yield
+
+    def call(self, name, *arguments, **options):
+        """Call a public function, and leave its results in the framework."""
+        arguments = [self._take(value) for value in arguments]
+        options = {key: self._take(value) for key, value in options.items()}
+        inputs = [value for value in (*arguments, *options.values()) if self.owns(value)]
+        before = [self.numpy(array).tobytes() for array in inputs]
+        with self.context():
+            result = getattr(pointbox, name)(*arguments, **options)
+        unchanged = before == [self.numpy(array).tobytes() for array in inputs]
+        assert unchanged, f"{name} changed an input"
+        for array in fields(result):
+            assert self.owns(array), f"{name} gave a {type(array)} that is not where its inputs are"
+            assert "int" not in self.dtype(array) or self.dtype(array) == self.index
+        return result
+
+    def _take(self, value):
+        return self.array(value) if type(value) is np.ndarray and not self.owns(value) else value
+
+    def _call_for_numpy(self, name, *arguments, **options):
+        result = self.call(name, *arguments, **options)
+        arrays = [self.numpy(array) for array in fields(result)]
+        return type(result)(*arrays) if isinstance(result, tuple) else arrays[0]
+
+    def __getattr__(self, name):
+        if name not in pointbox.__all__:
+            raise AttributeError(name)
+        return partial(self._call_for_numpy, name)
+
+
+def fields(result):
+    """The arrays of a result, whether it is one or a named tuple."""
+    return result if isinstance(result, tuple) else (result,)
+
+
+def _kernel_on_dirty_memory(operator, flavour, lookup=Operator.kernel):
+    """Fresh memory is mostly zero, which would hide a kernel that leaves results unwritten."""
+    kernel = lookup(operator, flavour)
+
+    def run(*values):
+        for result in values[len(inspect.signature(operator.results).parameters) :]:
+            result[...] = 77
+        kernel(*values)
+
+    return run
+
+
+class NumPy(Backend):
+    def array(self, values, dtype=None):
+        if dtype == "bfloat16":
+            dtype = pytest.importorskip("ml_dtypes", reason="NumPy needs it for bfloat16").bfloat16
+        return np.array(values, dtype, order="C")
+
+    def numpy(self, array):
+        return np.asarray(array, np.float32 if array.dtype.name == "bfloat16" else None)
+
+    def owns(self, value):
+        return isinstance(value, np.ndarray | np.generic)
+
+    def expand(self, array, shape):
+        return np.broadcast_to(array, shape)
+
+
+class Torch(Backend):
+    def __init__(self, traits, mode="auto", device="cpu"):
+        super().__init__(f"torch float64 views {traits}", mode)
+        self.device = device
+
+    def prepare(self):
+        self.torch = require("torch")
+        self.torch.set_num_threads(1)  # the tensors are small, and tests may run side by side
+
+    def array(self, values, dtype=None):
+        tensor = self.torch.from_numpy(np.array(values, order="C"))
+        return tensor.to(self.device, dtype and getattr(self.torch, dtype))
+
+    def numpy(self, array):
+        return (array.float() if array.dtype == self.torch.bfloat16 else array).numpy(force=True)
+
+    def owns(self, value):
+        return isinstance(value, self.torch.Tensor) and value.device.type == self.device
+
+    def dtype(self, array):
+        return str(array.dtype).removeprefix("torch.")
+
+    def expand(self, array, shape):
+        return array.expand(shape)
+
+
+class Interpreter(Torch):
+    """The GPU kernels on CPU tensors, in Triton's interpreter, which conftest.py switches on."""
+
+    def prepare(self):
+        super().prepare()
+        require("triton")
+
+    @contextlib.contextmanager
+    def context(self):
+        with (
+            super().context(),
+            mock.patch("pointbox._frameworks.torch.flavour", return_value="gpu"),
+            np.errstate(all="ignore"),  # the interpreter computes with NumPy
+        ):
+            yield
+
+
+BACKENDS = {
+    "numpy": NumPy("numpy float64 views large tuned"),
+    "numpy-portable": NumPy("numpy float64 views large", "portable"),
+    "torch": Torch("large tuned"),
+    "torch-portable": Torch("large", "portable"),
+}
+if has_gpu():
+    BACKENDS["cuda"] = Torch("large tuned", device="cuda")
+    BACKENDS["cuda-portable"] = Torch("large", "portable", device="cuda")
+else:
+    BACKENDS["interpreter"] = Interpreter("tuned")
