@@ -84,13 +84,21 @@ def _compute(operator: Operator, arguments: Sequence[Any]) -> Sequence[Tensor]:
         results.append(first.new_empty(shape, dtype=kind))
         filled = filled or 0 not in shape
     if filled:
-        chosen = flavour(first)
-        values = (*arguments, *results)
-        if chosen == "gpu":
-            operator.kernel(chosen)(*values)
-        else:
-            operator.kernel(chosen)(*map(_for_numba if chosen == "cpu" else _detach, values))
+        fill(operator, arguments, results)
     return results
+
+
+def fill(operator: Operator, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
+    """Run an operator's kernel into contiguous `results`, which must not all be empty.
+
+    It runs in PyTorch's current stream. Other frameworks' GPU arrays come here, as tensors.
+    """
+    chosen = flavour(arguments[0])
+    if chosen == "gpu":
+        operator.kernel(chosen)(*arguments, *results)
+    else:
+        convert = _for_numba if chosen == "cpu" else _detach
+        operator.kernel(chosen)(*map(convert, (*arguments, *results)))
 
 
 def _detach(value: Any) -> Any:
