@@ -2,7 +2,10 @@
 
 from ._core.backend import backend
 from ._ops.boxes.spec import box_corners, convert_boxes
+from ._ops.feature_sampling.spec import furthest_feature_sample, furthest_point_sample_with_dist
+from ._ops.gathering.spec import gather_points, interpolate_points
 from ._ops.membership.spec import points_in_boxes, points_in_boxes_all
+from ._ops.neighbours.spec import ball_query, knn
 from ._ops.overlap.spec import boxes_iou3d, boxes_iou_bev, boxes_overlap_bev
 from ._ops.pooling.spec import roipoint_pool3d
 from ._ops.sampling.spec import furthest_point_sample
@@ -10,12 +13,18 @@ from ._ops.suppression.spec import nms3d, nms3d_normal, nms3d_padded
 
 __all__ = [
     "backend",
+    "ball_query",
     "box_corners",
     "boxes_iou3d",
     "boxes_iou_bev",
     "boxes_overlap_bev",
     "convert_boxes",
+    "furthest_feature_sample",
     "furthest_point_sample",
+    "furthest_point_sample_with_dist",
+    "gather_points",
+    "interpolate_points",
+    "knn",
     "nms3d",
     "nms3d_normal",
     "nms3d_padded",

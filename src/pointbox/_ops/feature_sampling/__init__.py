@@ -1,0 +1,1 @@
+"""Furthest point sampling by feature distance, or from a matrix of distances."""
