@@ -45,6 +45,14 @@ def make_calls(dtype, lengths):
     pointbox.boxes_iou3d(boxes, boxes)
     pointbox.boxes_overlap_bev(boxes, boxes, aligned=True)
     pointbox.nms3d_padded(boxes, scores, 0.5, 10, labels=labels, lengths=lengths)
+    for cloud in (points, points.repeat(1, 4, 1)):
+        indices, _ = pointbox.ball_query(cloud, points, 1.0, 32, lengths=lengths)
+        _, weights = pointbox.knn(cloud, points, 32, query_lengths=lengths)
+    features = points.repeat(1, 1, 8)
+    pointbox.gather_points(features, indices)
+    pointbox.interpolate_points(features, indices, weights)
+    pointbox.furthest_feature_sample(features, 10, lengths=lengths, start=start)
+    pointbox.furthest_point_sample_with_dist(boxes[:, :7], 5, start=start)
 
 
 def main(names, float64):

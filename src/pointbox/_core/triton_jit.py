@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -67,3 +68,13 @@ def power_of_two(size: int) -> int:
 def packed(tensor: torch.Tensor | None) -> torch.Tensor | None:
     """An optional tensor, contiguous."""
     return None if tensor is None else tensor.contiguous()
+
+
+def processors(tensor: torch.Tensor) -> int:
+    """How many multiprocessors run programs at once beside this tensor: none in the interpreter."""
+    return _processors(tensor.get_device()) if tensor.is_cuda else 0
+
+
+@cache
+def _processors(device: int) -> int:
+    return int(torch.cuda.get_device_properties(device).multi_processor_count)

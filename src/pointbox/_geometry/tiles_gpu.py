@@ -14,20 +14,23 @@ from .points_gpu import load_points, squared
 # Up to this many points, a grid of 1,024 cells a side is fine enough, and its codes sort twice as
 # fast as those of a million cells a side.
 _COARSE = 2**17
-_BLOCK = 1024  # points that a program encodes or copies
+GROUP = tl.constexpr(1024)  # points in a group of tiles
 _SAMPLE = tl.constexpr(64)  # points that place the grid
 
 
 class Tiles(NamedTuple):
-    """Sorted clouds, each of `count` tiles."""
+    """Sorted clouds, each of `total` tiles and `groups` groups of tiles."""
 
-    count: int
+    total: int
+    groups: int
     xyz: Tensor
-    """``(B, 3, count * tile)``. NaN for non-finite points and padding, which come last."""
+    """``(B, 3, total * tile)``. NaN for non-finite points and padding, which come last."""
     index: Tensor
-    """``(B, count * tile)`` int32: each point's row in its cloud, or beyond the cloud's end."""
+    """``(B, total * tile)`` int32: each point's row in its cloud, or beyond the cloud's end."""
     bounds: Tensor
-    """``(B, 6, count)``: the tiles' lowest x, y, z and their highest."""
+    """``(B, 6, total + groups)``: the lowest x, y, z and the highest, of tiles and of groups."""
+    earliest: Tensor
+    """``(B, total + groups)`` int32: the lowest index in each."""
 
 
 def make_tiles(points: Tensor, lengths: Tensor | None, tile: int) -> Tiles:
@@ -35,18 +38,17 @@ def make_tiles(points: Tensor, lengths: Tensor | None, tile: int) -> Tiles:
     batch, size, width = points.shape
     coarse = size <= _COARSE
     codes = points.new_empty((batch, size), dtype=torch.int32 if coarse else torch.int64)
-    programs = batch * ceil_div(size, _BLOCK)
-    _encode(programs, points, lengths, codes, size, width, 10 if coarse else 20, _BLOCK)
+    total, groups = ceil_div(size, tile), ceil_div(size, GROUP.value)
+    _encode(batch * groups, points, lengths, codes, size, width, 10 if coarse else 20, num_warps=8)
     order = codes.argsort(dim=1)
-    count = ceil_div(size, tile)
-    tiles = Tiles(
-        count,
-        points.new_empty((batch, 3, count * tile)),
-        points.new_empty((batch, count * tile), dtype=torch.int32),
-        points.new_empty((batch, 6, count)),
+    arrays = (
+        points.new_empty((batch, 3, total * tile)),
+        points.new_empty((batch, total * tile), dtype=torch.int32),
+        points.new_empty((batch, 6, total + groups)),
+        points.new_empty((batch, total + groups), dtype=torch.int32),
     )
-    _cut(programs, points, lengths, order, *tiles[1:], size, count, width, tile, _BLOCK)
-    return tiles
+    _cut(batch * groups, points, lengths, order, *arrays, size, width, tile, num_warps=8)
+    return Tiles(total, groups, *arrays)
 
 
 @triton.jit
@@ -56,10 +58,10 @@ def load_tile(xyz, slot, slots):
 
 
 @triton.jit
-def load_bounds(bounds, tile, count):
-    """The bounds of some tiles, from one cloud's `Tiles.bounds`. Those past the end repeat."""
-    row = bounds + tl.minimum(tile, count - 1)
-    return [tl.load(row + side * count) for side in (0, 1, 2, 3, 4, 5)]
+def load_bounds(bounds, node, nodes):
+    """Some tiles' or groups' bounds, from one cloud's `Tiles.bounds`, which has `nodes` in all."""
+    row = bounds + clamp(node, 0, nodes - 1)
+    return [tl.load(row + side * nodes) for side in (0, 1, 2, 3, 4, 5)]
 
 
 @triton.jit
@@ -73,17 +75,9 @@ def gap(bounds, x, y, z):
 
 
 @Kernel
-def _encode(
-    points,
-    lengths,
-    codes,
-    size: tl.int32,
-    width: tl.int64,
-    LEVELS: tl.constexpr,
-    BLOCK: tl.constexpr,
-):
+def _encode(points, lengths, codes, size: tl.int32, width: tl.int64, LEVELS: tl.constexpr):
     """Each point's place on the curve. The grid spans four times the bulk of a sample."""
-    blocks = tl.cdiv(size, BLOCK)
+    blocks = tl.cdiv(size, GROUP)
     scene = (tl.program_id(0) // blocks).to(tl.int64)
     points += scene * size * width
     length = valid_rows(lengths, scene, size)
@@ -95,13 +89,13 @@ def _encode(
     middle_z, extent_z = _bulk(z, real)
     scale = 0.25 / tl.maximum(tl.maximum(extent_x, extent_y), tl.maximum(extent_z, 1e-30))
 
-    point = tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK)
+    point = tl.program_id(0) % blocks * GROUP + tl.arange(0, GROUP)
     x, y, z, real = load_points(points + point * width, point < length)
     code = _hilbert(
         _cell((x - middle_x) * scale, LEVELS),
         _cell((y - middle_y) * scale, LEVELS),
         _cell((z - middle_z) * scale, LEVELS),
-        tl.zeros((BLOCK,), codes.dtype.element_ty),
+        tl.zeros((GROUP,), codes.dtype.element_ty),
         LEVELS,
     )
     last = tl.full((), 1 << (3 * LEVELS), code.dtype)
@@ -151,28 +145,34 @@ def _cut(
     xyz,
     index,
     bounds,
+    earliest,
     size: tl.int32,
-    count: tl.int32,
     width: tl.int64,
     TILE: tl.constexpr,
-    BLOCK: tl.constexpr,
 ):
-    blocks = tl.cdiv(size, BLOCK)
-    scene = (tl.program_id(0) // blocks).to(tl.int64)
-    tile = tl.program_id(0) % blocks * (BLOCK // TILE) + tl.arange(0, BLOCK // TILE)
+    """Copy one group's points in the curve's order, and bound them."""
+    total, groups = tl.cdiv(size, TILE), tl.cdiv(size, GROUP)
+    scene, group = (tl.program_id(0) // groups).to(tl.int64), tl.program_id(0) % groups
+    tile = group * (GROUP // TILE) + tl.arange(0, GROUP // TILE)
     slot = tile[:, None] * TILE + tl.arange(0, TILE)[None, :]
-    slots = count.to(tl.int64) * TILE
-    row = tl.load(order + scene * size + slot, slot < size, size)
+    slots, nodes = total.to(tl.int64) * TILE, total + groups
+    row = tl.load(order + scene * size + slot, slot < size, size).to(tl.int32)
     tl.store(index + scene * slots + slot, row, slot < slots)
-    point = load_points(
-        points + (scene * size + row) * width, row < valid_rows(lengths, scene, size)
-    )
+    _store_least(earliest + scene * nodes, row, 1, tile, total, group)
+    present = row < valid_rows(lengths, scene, size)
+    point = load_points(points + (scene * size + row) * width, present)
     real = point[3]
     for axis in tl.static_range(3):
         x = point[axis]
-        tl.store(
-            xyz + (3 * scene + axis) * slots + slot, tl.where(real, x, nan_like(x)), slot < slots
-        )
-        low = bounds + (6 * scene + axis) * count + tile
-        tl.store(low, tl.min(tl.where(real, x, INF), 1), tile < count)
-        tl.store(low + 3 * count, tl.max(tl.where(real, x, -INF), 1), tile < count)
+        out = xyz + (3 * scene + axis) * slots + slot
+        tl.store(out, tl.where(real, x, nan_like(x)), slot < slots)
+        low = bounds + (6 * scene + axis) * nodes
+        _store_least(low, tl.where(real, x, INF), 1, tile, total, group)
+        _store_least(low + 3 * nodes, tl.where(real, -x, INF), -1, tile, total, group)
+
+
+@triton.jit
+def _store_least(row, values, sign, tile, total, group):
+    least = tl.min(values, 1)
+    tl.store(row + tile, sign * least, tile < total)
+    tl.store(row + total + group, sign * tl.min(least, 0))

@@ -19,14 +19,12 @@ shared word is safe to act on however stale it is:
 Programs must be single warps, so that all their threads see the same value of a shared word.
 """
 
-from functools import cache
-
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._core.triton_jit import Kernel, ceil_div, power_of_two
+from ..._core.triton_jit import Kernel, ceil_div, power_of_two, processors
 from ..._geometry.lanes_gpu import (
     INF,
     anywhere,
@@ -71,7 +69,7 @@ def sample_in_parallel(
     batch, size, width = points.shape
     samples = indices.shape[1]
     tile = min(max(power_of_two(batch * size // _TILES), 32), 256)
-    count, xyz, index, bounds = make_tiles(points, lengths, tile)
+    count, groups, xyz, index, bounds, _ = make_tiles(points, lengths, tile)
     reals = points.new_empty((batch, 5, count * tile))
     headers = index.new_empty((batch, count), dtype=torch.int64)
     integers = index.new_empty((batch, _COUNTERS.value + _BINS.value + count))
@@ -82,10 +80,10 @@ def sample_in_parallel(
         *(batch * count, points, lengths, starts, xyz, *state, size, count, start, width, tile),
         num_warps=1,
     )
-    resident = _processors(points.get_device()) * _WARPS_PER_PROCESSOR if points.is_cuda else 1
+    resident = processors(points) * _WARPS_PER_PROCESSOR or 1
     _pick(
         *(min(batch * count, resident), xyz, index, bounds, lengths, *state, keys),
-        *(batch, size, count, samples, tile),
+        *(batch, size, count, count + groups, samples, tile),
         num_warps=1,
         enable_fp_fusion=False,
         launch_cooperative_grid=True,  # all warps run at once, or the launch fails
@@ -93,11 +91,6 @@ def sample_in_parallel(
     )
     keys, order = keys.sort(dim=1, descending=True, stable=True)
     _finish(batch * ceil_div(samples, 256), keys, order, indices, distances, size, samples, 256)
-
-
-@cache
-def _processors(device: int) -> int:
-    return int(torch.cuda.get_device_properties(device).multi_processor_count)
 
 
 @triton.jit
@@ -178,6 +171,7 @@ def _pick(
     batch: tl.int32,
     size: tl.int32,
     count: tl.int32,
+    nodes: tl.int32,
     samples: tl.int32,
     TILE: tl.constexpr,
 ):
@@ -190,7 +184,8 @@ def _pick(
         state = _carve(reals, integers, scene, count, slots)
         cursor = tl.load(state[6] + tile)
         if cursor >= 0:
-            tiles = (xyz + 3 * scene * slots, index + scene * slots, bounds + 6 * scene * count)
+            boxes = bounds + 6 * scene * nodes
+            tiles = (xyz + 3 * scene * slots, index + scene * slots, boxes, nodes)
             cursor, radius = _visit(
                 *(tiles, state, headers + scene * count),
                 *(tile, count, cursor, samples, unfinished == 1, TILE),
@@ -221,7 +216,7 @@ def _visit(tiles, state, headers, tile, count, cursor, samples, stay, TILE: tl.c
     slot = tile * TILE + tl.arange(0, TILE)
     x, y, z = load_tile(tiles[0], slot, slots)
     row = tl.load(tiles[1] + slot)
-    box = load_bounds(tiles[2], tile, count)
+    box = load_bounds(tiles[2], tile, tiles[3])
     radius = tl.load(radii + slot, volatile=True)
     header = tl.load(headers + tile, volatile=True)
     listed = header.to(tl.int32)
@@ -300,7 +295,7 @@ def _outranked(
         step = done + tl.arange(0, _WINDOW)
         other = tile + step - tl.minimum(count, _WINDOW) // 2
         other += tl.where(other < 0, count, 0) - tl.where(other >= count, count, 0)
-        distance = gap(load_bounds(tiles[2], other, count), px, py, pz)
+        distance = gap(load_bounds(tiles[2], other, tiles[3]), px, py, pz)
         rival = (step < count) & (other != tile) & (distance < best)
         if anywhere(rival):
             header = tl.load(headers + other, rival, 0, volatile=True)

@@ -1,0 +1,296 @@
+"""Neighbour search on a GPU, with a warp for each query.
+
+Both searches want the k points with the lowest keys: indices within the ball, or distances. The
+warp keeps its k best in registers. It opens groups, and the tiles in them, from the lowest key
+that each could hold, until none could beat the worst of those k.
+"""
+
+from typing import Any
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from ..._core.triton_jit import Kernel, packed, power_of_two
+from ..._geometry.lanes_gpu import INF, as_integer, first, root, valid_rows
+from ..._geometry.points_gpu import load_points, squared
+from ..._geometry.tiles_gpu import gap, load_bounds, load_tile, make_tiles
+
+# Sorting into tiles takes as long as comparing this many pairs, or as one warp takes to walk this
+# many points.
+_FEW_PAIRS, _FEW_POINTS = 2**27, 8192
+_LARGE_BALL = 256  # more points than this are collected in index order, not kept in registers
+_NONE = tl.constexpr(2**31 - 1)  # above every index
+
+
+def search_ball(
+    points: Tensor,
+    queries: Tensor,
+    lengths: Tensor | None,
+    query_lengths: Tensor | None,
+    radius: float,
+    min_radius: float,
+    k: int,
+    indices: Tensor,
+    count: Tensor,
+) -> None:
+    points, queries = points.contiguous(), queries.contiguous()
+    arrays = (points, queries, packed(lengths), packed(query_lengths), indices, count)
+    if k > _LARGE_BALL or _small(points, queries):
+        _walk_ball(
+            *(count.numel(), *arrays, *points.shape[1:], *queries.shape[1:], k, radius, min_radius),
+            num_warps=1,
+            enable_fp_fusion=False,
+        )
+    else:
+        _launch_search(arrays, k, (radius, min_radius), ball=True, tiled=True)
+
+
+def search_nearest(
+    points: Tensor,
+    queries: Tensor,
+    lengths: Tensor | None,
+    query_lengths: Tensor | None,
+    k: int,
+    indices: Tensor,
+    distances: Tensor,
+) -> None:
+    points, queries = points.contiguous(), queries.contiguous()
+    arrays = (points, queries, packed(lengths), packed(query_lengths), indices, distances)
+    _launch_search(arrays, k, (0.0, 0.0), ball=False, tiled=not _small(points, queries))
+
+
+def _small(points: Tensor, queries: Tensor) -> bool:
+    batch, size, _ = points.shape
+    return size <= _FEW_POINTS and batch * size * queries.shape[1] <= _FEW_PAIRS
+
+
+def _launch_search(
+    arrays: tuple[Any, ...], k: int, radii: tuple[float, float], ball: bool, tiled: bool
+) -> None:
+    points, queries, lengths = arrays[:3]
+    tiles = make_tiles(points, lengths, 32)[2:] if tiled else (None,) * 4
+    _search(
+        *(queries.shape[0] * queries.shape[1], *arrays, *tiles),
+        *(*points.shape[1:], *queries.shape[1:], k, *radii, ball, max(power_of_two(k), 32)),
+        num_warps=1,
+        enable_fp_fusion=False,
+    )
+
+
+@triton.jit
+def _load_query(queries, query_lengths, count, width, radius, min_radius):
+    """This warp's scene, whether its query is real, and the query with its squared radii."""
+    program = tl.program_id(0).to(tl.int64)
+    scene = program // count
+    present = program % count < valid_rows(query_lengths, scene, count)
+    x, y, z, real = load_points(queries + program * width, present)
+    outer, inner = tl.full((), radius, x.dtype), tl.full((), min_radius, x.dtype)
+    return scene, real, (x, y, z, outer * outer, inner * inner)
+
+
+@triton.jit
+def _in_ball(distance, query):
+    return (distance == 0) | ((query[4] <= distance) & (distance < query[3]))
+
+
+@Kernel
+def _walk_ball(
+    points,
+    queries,
+    lengths,
+    query_lengths,
+    indices,
+    counts,
+    size: tl.int32,
+    width: tl.int64,
+    count: tl.int32,
+    query_width: tl.int64,
+    k: tl.int32,
+    radius: tl.float64,
+    min_radius: tl.float64,
+):
+    """Walk the cloud in index order until the ball is full."""
+    scene, real, query = _load_query(queries, query_lengths, count, query_width, radius, min_radius)
+    length = tl.where(real, valid_rows(lengths, scene, size), 0)
+    indices += tl.program_id(0).to(tl.int64) * k
+    step = tl.arange(0, 128)
+    found, leader, done = 0, _NONE.value, 0
+    while (done < length) & (found < k):
+        point = done + step
+        x, y, z, _ = load_points(points + (scene * size + point) * width, point < length)
+        inside = (point < length) & _in_ball(
+            squared(x - query[0], y - query[1], z - query[2]), query
+        )
+        hits = tl.sum(inside.to(tl.int32), 0)
+        if hits > 0:
+            slot = found + tl.cumsum(inside.to(tl.int32), 0) - 1
+            tl.store(indices + slot, point, inside & (slot < k))
+            leader = tl.minimum(leader, first(point, inside, _NONE))
+            found += hits
+        done += 128
+    tl.store(counts + tl.program_id(0), tl.minimum(found, k))
+    while found < k:
+        tl.store(indices + found + step, tl.where(leader == _NONE, -1, leader), found + step < k)
+        found += 128
+
+
+@Kernel
+def _search(
+    points,
+    queries,
+    lengths,
+    query_lengths,
+    indices,
+    extras,
+    xyz,
+    index,
+    bounds,
+    earliest,
+    size: tl.int32,
+    width: tl.int64,
+    count: tl.int32,
+    query_width: tl.int64,
+    k: tl.int32,
+    radius: tl.float64,
+    min_radius: tl.float64,
+    BALL: tl.constexpr,
+    SLOTS: tl.constexpr,
+):
+    """`extras` are the balls' counts or the neighbours' distances. Without tiles, try all points."""
+    scene, real, query = _load_query(queries, query_lengths, count, query_width, radius, min_radius)
+    # A key is an index or a distance's bits. Vacant slots have distinct keys above all those.
+    slot = tl.arange(0, SLOTS)
+    vacant = _NONE - 2 * SLOTS if BALL else as_integer(tl.full((), INF, query[0].dtype)) + 1
+    best = (tl.where(slot < k, vacant + slot, -1), slot, vacant + k - 1, k - 1)
+    if real:
+        if xyz is None:
+            length, done = valid_rows(lengths, scene, size), 0
+            while done < length:
+                row = done + tl.arange(0, 32)
+                x, y, z, whole = load_points(points + (scene * size + row) * width, row < length)
+                best = _offer(best, query, x, y, z, row, whole, BALL)
+                done += 32
+        else:
+            tiles = tl.cdiv(size, 32)
+            slots, nodes = 32 * tiles.to(tl.int64), tiles + tl.cdiv(tiles, 32)
+            cloud = (xyz + 3 * scene * slots, index + scene * slots, slots)
+            tree = (bounds + 6 * scene * nodes, earliest + scene * nodes, tiles, nodes)
+            best = _descend(best, query, cloud, tree, BALL)
+
+    keys, rows = best[0], best[1]
+    found = tl.sum(((slot < k) & (keys < vacant)).to(tl.int32), 0)
+    keys = tl.where(keys < vacant, keys, -1)
+    ranked_keys, ranked_rows = tl.full((SLOTS,), -1, keys.dtype), tl.full((SLOTS,), -1, tl.int32)
+    left = found
+    while left > 0:
+        left -= 1
+        key, row, chosen = _worst(keys, rows, BALL)
+        keys = tl.where(chosen, -1, keys)
+        ranked_keys = tl.where(slot == left, key, ranked_keys)
+        ranked_rows = tl.where(slot == left, row, ranked_rows)
+
+    out = tl.program_id(0).to(tl.int64) * k + slot
+    if BALL:
+        leader = tl.sum(tl.where(slot == 0, ranked_keys, 0), 0)
+        tl.store(indices + out, tl.where(slot < found, ranked_keys, leader), slot < k)
+        tl.store(extras + tl.program_id(0), found)
+    else:
+        distance = tl.where(slot < found, ranked_keys.to(query[0].dtype, bitcast=True), INF)
+        tl.store(indices + out, ranked_rows, slot < k)
+        tl.store(extras + out, root(distance), slot < k)
+
+
+@triton.jit
+def _descend(best, query, cloud, tree, BALL: tl.constexpr):
+    """Offer the points of every tile that could hold a better one, taking groups 32 at a time."""
+    _, _, tiles, nodes = tree
+    lane = tl.arange(0, 32)
+    span = tl.cdiv(nodes - tiles, 32) * 32
+    start, done = 0, 0
+    if not BALL and span > 32:  # begin with the nearest group, which rules out most others
+        nearest = tl.max(best[0], 0)
+        while done < span:
+            least = tl.min(_lowest_keys(query, tree, tiles + done + lane, nodes, BALL), 0)
+            start, nearest = tl.where(least < nearest, done, start), tl.minimum(least, nearest)
+            done += 32
+        done = 0
+    while done < span:
+        base = start + done - tl.where(start + done < span, 0, span)
+        group_keys = _lowest_keys(query, tree, tiles + base + lane, nodes, BALL)
+        key, group, group_keys = _pop(group_keys)
+        while key <= best[2]:
+            tile_keys = _lowest_keys(query, tree, 32 * (base + group) + lane, tiles, BALL)
+            key, tile, tile_keys = _pop(tile_keys)
+            while key <= best[2]:
+                slot = 32 * (32 * (base + group) + tile) + lane
+                x, y, z = load_tile(cloud[0], slot, cloud[2])
+                best = _offer(best, query, x, y, z, tl.load(cloud[1] + slot), x == x, BALL)
+                key, tile, tile_keys = _pop(tile_keys)
+            key, group, group_keys = _pop(group_keys)
+        done += 32
+    return best
+
+
+@triton.jit
+def _lowest_keys(query, tree, node, end, BALL: tl.constexpr):
+    """For tiles or groups: no point in one has a lower key."""
+    bounds = load_bounds(tree[0], node, tree[3])
+    distance = gap(bounds, query[0], query[1], query[2])
+    useful = (node < end) & (bounds[0] <= bounds[3])
+    if BALL:
+        return tl.load(tree[1] + node, useful & ((distance == 0) | (distance < query[3])), _NONE)
+    else:
+        keys = as_integer(distance)
+        return tl.where(useful, keys, _highest(keys))
+
+
+@triton.jit
+def _highest(keys):
+    return tl.full((), 2 ** (keys.dtype.primitive_bitwidth - 1) - 1, keys.dtype)
+
+
+@triton.jit
+def _pop(keys):
+    """The lowest of 32 keys, its lane, and the keys without it."""
+    lane = tl.arange(0, 32)
+    key = tl.min(keys, 0)
+    at = first(lane, keys == key, 32)
+    return key, at, tl.where(lane == at, _highest(keys), keys)
+
+
+@triton.jit
+def _offer(best, query, x, y, z, row, real, BALL: tl.constexpr):
+    """Let each of 32 points that beats the worst kept one take its place."""
+    keys, rows, worst_key, worst_row = best
+    distance = squared(x - query[0], y - query[1], z - query[2])
+    if BALL:
+        offers = tl.where(real & _in_ball(distance, query), row, _NONE)
+        key = tl.min(offers, 0)
+        while key < worst_key:
+            keys = tl.where(keys == worst_key, key, keys)
+            worst_key = tl.max(keys, 0)
+            key = first(offers, offers > key, _NONE)
+    else:
+        offers = tl.where(real, as_integer(distance), _highest(keys))
+        key = tl.min(offers, 0)
+        while key <= worst_key:
+            taken = first(row, offers == key, _NONE)
+            replaced = (keys == worst_key) & (rows == worst_row)
+            replaced &= (key < worst_key) | (taken < worst_row)
+            keys, rows = tl.where(replaced, key, keys), tl.where(replaced, taken, rows)
+            worst_key, worst_row, _ = _worst(keys, rows, BALL)
+            offers = tl.where(row == taken, _highest(keys), offers)
+            key = tl.min(offers, 0)
+    return keys, rows, worst_key, worst_row
+
+
+@triton.jit
+def _worst(keys, rows, BALL: tl.constexpr):
+    """The highest key, the highest row that has it, and which slot that is."""
+    key = tl.max(keys, 0)
+    if BALL:
+        return key, key, keys == key
+    else:
+        row = tl.max(tl.where(keys == key, rows, -1), 0)
+        return key, row, (keys == key) & (rows == row)
