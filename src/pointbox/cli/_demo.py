@@ -186,5 +186,6 @@ def _draw(
         Layer(f"{len(kept):,} kept boxes", kept, "#5cf2a0", 1.0),
         Layer(f"{len(pooled):,} pooled points", pooled, "#ffd43b", 1.3),
     ]
-    fullest = np.lexsort([-kept[:, 3], [-len(np.unique(row)) for row in indices]])
+    held = np.array([len(np.unique(row)) for row in indices])
+    fullest = np.lexsort([-kept[:, 3], -held])  # and of those the longest
     draw(path, f"{name}, from above. No detector is involved.", layers, kept, kept[fullest[:2]])
