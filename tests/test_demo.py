@@ -126,10 +126,8 @@ def test_tensors_give_the_same_results(demo, folder, boxes):
         ("nuscenes_lidar_top.pcd.bin", "nuscenes_lidar_top.boxes.csv", " x 512 x 5 "),
     ],
 )
-def test_real_scans(demo, device, scan, boxes, kept):
-    if "POINTBOX_DATA" not in os.environ:
-        pytest.skip("POINTBOX_DATA does not name the folder of real scans")
-    scans = Path(os.environ["POINTBOX_DATA"], "scans")
+def test_real_scans(demo, data, device, scan, boxes, kept):
+    scans = data / "scans"
     labelled = ["--boxes", scans / boxes] if boxes else []
     back_ends, results = demo("--scan", scans / scan, *labelled, "--device", device)
     assert back_ends == {"Numba" if device == "cpu" else "Triton"}
