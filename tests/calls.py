@@ -1,0 +1,62 @@
+"""A small, valid call of each public function, for the rules that hold for all of them."""
+
+import numpy as np
+from backends import fields
+from numpy.testing import assert_array_equal
+from scenes import batch, features, proposals, street
+
+
+def arguments(name, size=24, count=6):
+    """Keyword arguments for two scenes of `size` points and `count` boxes. The arrays lead."""
+    points, boxes = batch(street(size, count, seed=seed) for seed in range(2))
+    scores = np.stack([proposals(count, seed=seed)[1] for seed in range(2)])
+    labels = np.arange(2 * count).reshape(2, count) // 4
+    lengths = np.array([size - 1, size - 5])
+    match name:
+        case "furthest_point_sample":
+            arrays = {"points": points, "lengths": lengths, "start": np.array([3, 1])}
+            return {**arrays, "num_samples": size // 6, "return_distances": True}
+        case "roipoint_pool3d":
+            arrays = {"points": points, "features": features(2, size, 2), "boxes": boxes}
+            return {**arrays, "lengths": lengths, "num_samples": 4, "return_indices": True}
+        case "points_in_boxes" | "points_in_boxes_all":
+            return {"points": points, "boxes": boxes}
+        case "boxes_overlap_bev" | "boxes_iou_bev":
+            return {"a": boxes, "b": boxes[:, 1:].copy()}
+        case "boxes_iou3d":
+            return {"a": boxes, "b": boxes[:, ::-1].copy(), "aligned": True}
+        case "nms3d" | "nms3d_normal":
+            arrays = {"boxes": boxes[0], "scores": scores[0], "labels": labels[0]}
+            return {**arrays, "iou_threshold": 0.3}
+        case "nms3d_padded":
+            arrays = {"boxes": boxes, "scores": scores, "labels": labels}
+            lengths = np.array([count - 1, count])
+            return {**arrays, "lengths": lengths, "iou_threshold": 0.3, "max_keep": count}
+    raise KeyError(name)
+
+
+ONE_FOR_EACH_KERNEL = [
+    "furthest_point_sample",
+    "roipoint_pool3d",
+    "points_in_boxes",
+    "points_in_boxes_all",
+    "boxes_iou_bev",
+    "boxes_iou3d",
+    "nms3d_padded",
+]
+FUNCTIONS = [*ONE_FOR_EACH_KERNEL, "boxes_overlap_bev", "nms3d", "nms3d_normal"]
+
+
+def arrays_of(given, kinds="fi"):
+    """The names of the arguments that are float or integer arrays."""
+    return [k for k, v in given.items() if isinstance(v, np.ndarray) and v.dtype.kind in kinds]
+
+
+def changed(given, change, kinds="fi"):
+    """The arguments with `change` applied to their float or integer arrays."""
+    return {**given, **{key: change(given[key]) for key in arrays_of(given, kinds)}}
+
+
+def assert_same(got, wanted):
+    for array, other in zip(fields(got), fields(wanted), strict=True):
+        assert_array_equal(array, other, strict=True)
