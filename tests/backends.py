@@ -1,11 +1,13 @@
 """The back ends that the operator tests run on. A new one is an entry in `BACKENDS`."""
 
 import contextlib
+import dataclasses
 import importlib.util
 import inspect
 import os
 import warnings
 from functools import partial
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -15,7 +17,7 @@ import pointbox
 from pointbox._core.operator import Operator
 
 TRAITS = {
-    "large": "fast enough for more than about 100 samples, 150 boxes or 3,000 points",
+    "large": "fast enough for many calls, and for more than 100 samples, 150 boxes or 3,000 points",
     "tuned": "runs kernels rather than the portable code",
     "float64": "has float64 and int64 arrays",
     "views": "has strided, expanded and misaligned arrays",
@@ -182,8 +184,31 @@ class Interpreter(Torch):
             super().context(),
             mock.patch("pointbox._frameworks.torch.flavour", return_value="gpu"),
             np.errstate(all="ignore"),  # the interpreter computes with NumPy
+            _quick_interpreter(),
         ):
             yield
+
+
+@contextlib.contextmanager
+def _quick_interpreter():
+    """Spare the interpreter two costs that are many times that of the kernels' own operations.
+
+    It patches the whole language again at each call of a jitted function, and computes integers
+    twice for overflow assertions that are switched off.
+    """
+    import triton.language as tl
+    from triton.runtime import interpreter
+
+    builder = interpreter.interpreter_builder
+    options = dataclasses.replace(builder.options, sanitize_overflow=False)
+    scope = interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
+    with (
+        contextlib.ExitStack() as stack,
+        mock.patch.object(builder, "options", options),
+        mock.patch.object(interpreter, "_patch_lang", return_value=type(scope)()),
+    ):
+        stack.callback(scope.restore)
+        yield
 
 
 BACKENDS = {

@@ -9,7 +9,7 @@ LARGE, TUNED, FLOAT64 = (pytest.mark.needs(trait) for trait in ("large", "tuned"
 
 
 def large(*values):
-    """A test's parameters that are too large for Triton's interpreter."""
+    """A test's parameters that are too large, or too many, for Triton's interpreter."""
     return pytest.param(*values, marks=LARGE)
 
 

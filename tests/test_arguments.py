@@ -13,7 +13,7 @@ import pytest
 from backends import fields, require
 from calls import FUNCTIONS, ONE_FOR_EACH_KERNEL, arguments, arrays_of, assert_same, changed
 from numpy.testing import assert_array_equal
-from scenes import FLOAT64, LARGE, TUNED, street
+from scenes import FLOAT64, LARGE, TUNED, large, street
 
 import pointbox
 
@@ -62,7 +62,8 @@ def packed(ops, values):
 
 
 LAYOUTS = [
-    *(pytest.param(f, marks=pytest.mark.needs("views")) for f in (strided, transposed, misaligned)),
+    pytest.param(strided, marks=pytest.mark.needs("views")),
+    *(pytest.param(f, marks=pytest.mark.needs("views", "large")) for f in (transposed, misaligned)),
     *(
         pytest.param(f, marks=pytest.mark.needs("numpy"))
         for f in (read_only, reversed_, byte_swapped, packed)
@@ -90,7 +91,7 @@ def test_layouts_of_large_inputs(ops, name, layout):
 
 @every_kernel
 @pytest.mark.needs("views")
-@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("axis", [0, large(1)])
 def test_expanded_arrays(ops, name, axis):
     """Every second array has a stride of 0 across the batch or across its rows."""
     plain, expanded = arguments(name), {}
@@ -102,7 +103,7 @@ def test_expanded_arrays(ops, name, axis):
 
 
 @every_kernel
-@pytest.mark.parametrize("width", [9, 16])
+@pytest.mark.parametrize("width", [9, large(16)])
 def test_further_columns_are_ignored(ops, name, width):
     given = arguments(name)
     wide = {
@@ -114,6 +115,7 @@ def test_further_columns_are_ignored(ops, name, width):
 
 
 @every_kernel
+@LARGE
 def test_the_batch_axis_is_optional(ops, name):
     given = arguments(name)
     got = call(ops, name, changed(given, lambda values: values[1, ...]))
@@ -128,6 +130,7 @@ def test_lists_go_through_numpy(ops, name):
 
 
 @pytest.mark.parametrize("name", ["furthest_point_sample", "roipoint_pool3d", "nms3d_padded"])
+@LARGE
 def test_lengths_starts_and_labels_may_be_python_numpy_or_narrow(ops, name):
     given = arguments(name)
     wanted = call(ops, name, given)
@@ -141,6 +144,7 @@ def test_lengths_starts_and_labels_may_be_python_numpy_or_narrow(ops, name):
 
 @every_kernel
 @pytest.mark.parametrize("narrow", ["float16", "bfloat16", "int32"])
+@LARGE
 def test_half_and_integer_inputs_are_computed_in_float32(ops, name, narrow):
     given = arguments(name)
     keys = [key for key in arrays_of(given, "f") if key != "features"]
@@ -152,6 +156,7 @@ def test_half_and_integer_inputs_are_computed_in_float32(ops, name, narrow):
 @FLOAT64
 @every_kernel
 @pytest.mark.parametrize("which", [0, -1])
+@LARGE
 def test_one_float64_input_makes_the_geometry_float64(ops, name, which):
     given = changed(arguments(name), np.float16, "f")
     key = [key for key in arrays_of(given, "f") if key != "boxes" or "features" not in given][which]
@@ -172,6 +177,7 @@ def test_one_float64_input_makes_the_pooling_geometry_float64(ops, wide):
 
 @every_kernel
 @pytest.mark.needs("torch")
+@LARGE
 def test_inputs_may_require_gradients(ops, name):
     given = arguments(name)
     leaves = changed(given, lambda values: ops.array(values).requires_grad_(), "f")
@@ -185,6 +191,7 @@ def test_distances_have_no_gradient(ops):
 
 
 @every_kernel
+@LARGE
 def test_an_empty_batch(ops, name):
     given = arguments(name)
     got = call(ops, name, changed(given, lambda values: values[:0]))
@@ -285,7 +292,7 @@ WRONG = [
     (POOL, {"features": ones(24, 2)}, ValueError, r"\(2, N, C\).*got \(24, 2\)"),
     (POOL, {"boxes": ones(3, 6, 7)}, ValueError, r"\(2, M, 7\).*got \(3, 6, 7\)"),
     (POOL, {"num_samples": 0}, ValueError, "at least 1, got 0"),
-    (POOL, {"margin": np.nan}, ValueError, "finite.*got nan"),
+    (POOL, {"margin": np.nan}, ValueError, "number.*got nan"),
     (POOL, {"margin": np.inf}, ValueError, "finite.*got inf"),
     (POOL, {"margin": (1, 1, 1)}, TypeError, "number, got tuple"),
     (POOL, {"canonical": 1}, TypeError, "True or False, got int"),

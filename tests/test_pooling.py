@@ -104,7 +104,7 @@ def test_far_from_the_origin(ops, dtype):
     check(ops, points, features(200, 1, dtype=dtype), boxes, 16, canonical=True)
 
 
-@pytest.mark.parametrize("garbage", [None, np.nan, np.inf])
+@pytest.mark.parametrize("garbage", [None, np.nan, large(np.inf)])
 @pytest.mark.parametrize("size", [60, large(5000)])
 def test_lengths_are_clamped_and_hide_the_padding(ops, size, garbage):
     lengths = np.array([size, size // 2 + 1, 0, -3, size + 9])
@@ -151,7 +151,9 @@ def test_non_finite_points_stay_out_and_non_finite_features_are_copied(ops, cano
     ],
 )
 @pytest.mark.parametrize("canonical", [False, True])
-@pytest.mark.parametrize("of_boxes", ["float32", pytest.param("float64", marks=FLOAT64)])
+@pytest.mark.parametrize(  # Triton's interpreter cannot round float64 to bfloat16
+    "of_boxes", ["float32", pytest.param("float64", marks=[FLOAT64, LARGE])]
+)
 def test_pooled_has_the_promoted_type(ops, of_points, of_features, promoted, of_boxes, canonical):
     points, boxes = street(60, 4, of_boxes)
     points, values = ops.array(points, of_points), ops.array(abs(features(60, 3)) * 9, of_features)

@@ -32,11 +32,11 @@ def proposals(data):
 
 @pytest.fixture(scope="module")
 def street(data, proposals):
-    """A scan, proposals, and the one point that is too near a face for float32 to place it."""
+    """A scan, proposals, and the point, stored twice, that lies within 1e-6 m of a box's face."""
     points, boxes = read_scan(data, "kitti_000008_front"), proposals["kitti_boxes"][:128]
-    near = np.argwhere([abs(oracles.clearance(points, box).min(1)) < 1.5e-6 for box in boxes])
-    assert len(near) == 1
-    return points, boxes, *near[0]
+    near = np.nonzero([abs(oracles.clearance(points, box).min(1)) < 1e-6 for box in boxes])
+    assert len(near[0]) == 2
+    return points, boxes, *near
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_pooling(ops, mmcv, street):
     index = np.arange(len(points), dtype=np.float32)[:, None]
     got = ops.roipoint_pool3d(points, index, boxes, return_indices=True)
     assert_array_equal(got.empty, mmcv["pool_empty_kitti_128"])
-    sure = np.arange(128) != unsure
+    sure = ~np.isin(np.arange(128), unsure)
     assert_array_equal(got.pooled[sure, :, 3], mmcv["pool_index_kitti_128"][sure])
     assert_array_equal(got.pooled[~got.empty, :, :3], points[got.indices[~got.empty], :3])
 
@@ -90,7 +90,7 @@ def test_pooling(ops, mmcv, street):
 def test_points_in_boxes(ops, mmcv, street):
     points, boxes, _, unsure = street
     differ = ops.points_in_boxes(points, boxes) != mmcv["points_in_boxes_kitti_128"]
-    assert set(np.flatnonzero(differ)) <= {unsure}
+    assert set(np.flatnonzero(differ)) <= set(unsure)
 
 
 def test_overlap(ops, mmcv, proposals):

@@ -129,7 +129,7 @@ def test_large_batches(ops, batch, size, count):
     check(ops, scan(batch * size).reshape(batch, size, 3), count)
 
 
-@pytest.mark.parametrize("garbage", [np.nan, np.inf, 1e30, 500])
+@pytest.mark.parametrize("garbage", [np.nan, large(np.inf), large(1e30), 500])
 @pytest.mark.parametrize(("size", "count"), [(40, 8), large(5000, 300)])
 def test_lengths_are_clamped_and_hide_the_padding(ops, size, count, garbage):
     lengths = np.array([size, size // 2 + 1, count - 1, 1, 0, -3, size + 9])

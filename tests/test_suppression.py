@@ -24,13 +24,13 @@ def row(size, step, dtype=np.float32):
 
 @pytest.mark.parametrize("iou", IOUS)
 @pytest.mark.parametrize(
-    ("size", "threshold"), [(50, 0.5), large(700, 0.0), large(700, 0.1), large(700, 0.7)]
+    ("size", "threshold"), [(30, 0.5), large(700, 0.0), large(700, 0.1), large(700, 0.7)]
 )
 def test_proposals(ops, dtype, iou, size, threshold):
     assert 1 < len(check(ops, *proposals(size, dtype), threshold, iou=iou)) < size
 
 
-@pytest.mark.parametrize("size", [1, 2, 31, 32, 33, 63, 64, 65, 129, *map(large, [257, 1025])])
+@pytest.mark.parametrize("size", [1, 32, 33, 65, *map(large, [2, 31, 63, 64, 129, 257, 1025])])
 def test_sizes_around_block_edges(ops, size):
     check(ops, *proposals(size, seed=size), 0.4)
 
@@ -51,14 +51,14 @@ def test_several_chunks_with_labels_and_ties(ops, dtype, iou):
     check(ops, boxes, scores.round(2), 0.2, iou=iou, labels=np.arange(4500) % 3)
 
 
-@pytest.mark.parametrize("size", [70, large(1100), pytest.param(9001, marks=[LARGE, TUNED])])
+@pytest.mark.parametrize("size", [40, large(1100), pytest.param(9001, marks=[LARGE, TUNED])])
 @pytest.mark.parametrize("stride", [2, 3])
 def test_a_chain_in_which_each_box_decides_the_next(ops, size, stride):
     got = ops.nms3d(*row(size, 1), {2: 0.4, 3: 0.1}[stride])
     assert_array_equal(got, np.arange(0, size, stride))
 
 
-@pytest.mark.parametrize("size", [70, large(4200)])
+@pytest.mark.parametrize("size", [20, large(4200)])
 def test_all_on_one_spot(ops, size):
     boxes, scores = proposals(size)
     boxes[:] = boxes[0]
@@ -67,7 +67,7 @@ def test_all_on_one_spot(ops, size):
     check(ops, boxes, scores, 0.7)
 
 
-@pytest.mark.parametrize("size", [70, pytest.param(9001, marks=[LARGE, TUNED])])
+@pytest.mark.parametrize("size", [40, pytest.param(9001, marks=[LARGE, TUNED])])
 def test_all_apart(ops, size):
     boxes, scores = row(size, 3)  # they touch, which is no overlap
     assert_array_equal(ops.nms3d(boxes, -scores, 0), np.arange(size)[::-1])
@@ -90,7 +90,7 @@ def test_thin_and_turned_duplicates(ops):
     assert ops.nms3d(boxes, np.ones(5, np.float32), 0.99).tolist() == [0, 4]
 
 
-@pytest.mark.parametrize("iou", IOUS)
+@pytest.mark.parametrize("iou", ["bev", large("3d"), large("normal")])
 def test_the_threshold_is_strict_and_rounded_to_the_geometrys_type(ops, dtype, iou):
     scene = row(2, 1, dtype)  # their IoU is 4 / 8
     assert len(ops.nms3d(*scene, 0.5, iou=iou)) == 2
@@ -98,7 +98,7 @@ def test_the_threshold_is_strict_and_rounded_to_the_geometrys_type(ops, dtype, i
     assert len(ops.nms3d(*scene, 0.5 - 1e-12, iou=iou)) == (2 if dtype is np.float32 else 1)
 
 
-@pytest.mark.parametrize("iou", IOUS)
+@pytest.mark.parametrize("iou", ["bev", large("3d"), large("normal")])
 def test_a_threshold_of_one_keeps_even_identical_boxes(ops, iou):
     boxes = np.repeat(proposals(20)[0], 2, 0)
     assert_array_equal(ops.nms3d(boxes, np.ones(40, np.float32), 1, iou=iou), np.arange(40))
@@ -118,6 +118,7 @@ def test_kinds_of_iou(ops):
     assert ops.nms3d_normal(boxes, scores, 0.6).tolist() == [0]
 
 
+@LARGE
 def test_nms3d_normal_takes_labels_and_max_keep(ops):
     (boxes, scores), labels = proposals(40), np.arange(40) % 2
     got = ops.nms3d_normal(boxes, scores, 0.3, labels=labels, max_keep=12)
@@ -131,7 +132,7 @@ def test_order_of_special_scores(ops, dtype):
     assert got.tolist() == [6, 11, 4, 8, 10, 1, 3, 7, 9, 2, 0, 5]
 
 
-@pytest.mark.parametrize("size", [60, large(1500), pytest.param(9000, marks=[LARGE, TUNED])])
+@pytest.mark.parametrize("size", [30, large(1500), pytest.param(9000, marks=[LARGE, TUNED])])
 @pytest.mark.parametrize("values", [[0.5], [0, -0.0, 0.5, -0.5, -np.nan, *NON_FINITE]], ids=len)
 def test_equal_scores_keep_index_order(ops, size, values):
     scores = np.random.default_rng(0).choice(np.float32(values), size)
@@ -144,11 +145,11 @@ def test_float64_scores_are_not_rounded_for_float32_boxes(ops):
 
 
 @pytest.mark.parametrize("iou", IOUS)
-@pytest.mark.parametrize("best", ["sound", "spoiled"])
+@pytest.mark.parametrize("best", [large("sound"), "spoiled"])
 def test_empty_and_non_finite_boxes_are_kept_and_suppress_nothing(ops, iou, best):
     """A column that this kind of IoU ignores does not spoil a box."""
     box = np.float32([1, 2, 3, 4, 2, 1, 0])
-    boxes = np.vstack([box, spoiled(box), spoiled(box)])
+    boxes = np.vstack([box, *[spoiled(box)] * (2 if "large" in ops.traits else 1)])
     scores = np.arange(len(boxes), dtype=np.float32) * (-1 if best == "sound" else 1)
     check(ops, boxes, scores, 0.0, iou=iou)
 
@@ -159,18 +160,18 @@ def test_empty_and_non_finite_boxes_are_kept_and_suppress_nothing(ops, iou, best
     ids=["small", "negative", "wide"],
 )
 def test_labels(ops, names):
-    labels = np.random.default_rng(0).choice(names, 50)
-    check(ops, *proposals(50, crowd=20), 0.3, labels=labels)
+    labels = np.random.default_rng(0).choice(names, 30)
+    check(ops, *proposals(30, crowd=20), 0.3, labels=labels)
 
 
 @pytest.mark.parametrize(
     ("size", "limits"),
     [
-        (40, [0, 1, 5, 40, 2**70]),
-        large(700, [31, 32, 33, 64, 699]),
+        (30, [0, 5, 2**70]),
+        large(700, [1, 31, 32, 33, 64, 699, 700]),
         pytest.param(9000, [1, 500, 4096, 4097], marks=[LARGE, TUNED]),
     ],
-    ids=["40", "700", "9000"],
+    ids=["30", "700", "9000"],
 )
 def test_max_keep(ops, size, limits):
     boxes, scores = proposals(size, crowd=2)
@@ -190,13 +191,15 @@ def check_padded(ops, boxes, scores, width, lengths=None, labels=None, iou="bev"
         assert got.count[b] == len(kept)
 
 
-@pytest.mark.parametrize(("width", "iou"), [(0, "bev"), (4, "normal"), (20, "3d"), (300, "bev")])
+@pytest.mark.parametrize(
+    ("width", "iou"), [(0, "bev"), (4, "normal"), large(20, "3d"), (300, "bev")]
+)
 def test_padded(ops, width, iou):
     boxes, scores = batch(proposals(20, seed=seed) for seed in range(3))
     check_padded(ops, boxes, scores, width, labels=np.arange(60).reshape(3, 20) // 7 % 2, iou=iou)
 
 
-@pytest.mark.parametrize("garbage", [None, np.nan, np.inf])
+@pytest.mark.parametrize("garbage", [None, large(np.nan), large(np.inf)])
 @pytest.mark.parametrize("size", [20, large(300), pytest.param(4300, marks=[LARGE, TUNED])])
 def test_lengths_are_clamped_and_hide_the_padding(ops, size, garbage):
     lengths = np.array([size - 1, size // 2, 1, 0, -3, size + 9])

@@ -51,13 +51,9 @@ class Call:
 
     def array(self, name: str, value: Any, axes: Sequence[str | int] | None) -> Array:
         """Real numbers. `axes` names the axes after the batch; None allows any number of them."""
-        framework = framework_of(value)
-        try:
-            array = framework.adopt(value)
-        except ValueError as error:
-            raise ValueError(f"`{name}` must be a rectangular array: {error}") from None
+        framework, array = _adopt(name, value)
         if framework.dtype(array) not in _REALS:
-            got = f"{type(value).__name__} of type {framework.dtype(array)}"
+            got = _kind(value, framework.dtype(array))
             raise TypeError(f"`{name}` must be an array of real numbers, got {got}.")
         shape = array.shape
         if axes is not None and not 0 <= len(shape) - len(axes) <= 1:
@@ -73,15 +69,14 @@ class Call:
 
     def integers(self, name: str, value: Any, axes: Sequence[str] | None = ()) -> Array:
         """Integers as int64, which may also be given as Python or NumPy values."""
-        framework = framework_of(value)
-        array = framework.adopt(value)
+        framework, array = _adopt(name, value)
         dtype = framework.dtype(array)
         if dtype not in _INTEGERS and 0 not in tuple(array.shape):  # NumPy makes floats of []
-            raise TypeError(f"`{name}` must hold integers, got {dtype}.")
+            raise TypeError(f"`{name}` must hold integers, got {_kind(value, dtype)}.")
         if dtype != "int64":
             array = framework.cast(array, "int64")
         if framework is numpy:
-            array = self.framework.upload(array, self._first)
+            array = self.framework.upload(array.copy(), self._first)  # it may be a reversed view
         return self.array(name, array, axes)
 
     def lengths(self, name: str, value: Any) -> Array | None:
@@ -146,6 +141,18 @@ class Call:
         """An operator's results, or the first `keep` of them, batched like the caller's arrays."""
         results = self.framework.run(operator, *arguments)[:keep]
         return results if self.batched else [result[0] for result in results]
+
+
+def _adopt(name: str, value: Any) -> tuple[Framework, Array]:
+    framework = framework_of(value)
+    try:
+        return framework, framework.adopt(value)
+    except ValueError as error:
+        raise ValueError(f"`{name}` must be a rectangular array: {error}") from None
+
+
+def _kind(value: Any, dtype: str) -> str:
+    return "None" if value is None else f"{type(value).__name__} of type {dtype}"
 
 
 def _differ(size: int | None, other: int | None) -> bool:
