@@ -3,6 +3,7 @@
 from ..._core.operator import Array
 from ..._geometry.arrays_portable import chunks, namespace
 from ..._geometry.overlap_portable import PAIR_COST, measure_pairs
+from .gradient_portable import overlap_boxes_backward as overlap_boxes_backward
 
 
 def overlap_boxes(a: Array, b: Array, measure: str, aligned: bool, result: Array) -> None:

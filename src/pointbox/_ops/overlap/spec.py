@@ -1,14 +1,20 @@
 """Box overlap: the public functions and their operator."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from ..._call import Call
 from ..._core import checks
-from ..._core.operator import Array, Operator, Result
+from ..._core.operator import Array, Operator, Result, Run
 
 
 def boxes_overlap_bev(a: Array, b: Array, *, aligned: bool = False) -> Array:
     """Measure the areas in which boxes intersect, seen from above.
 
     Disjoint and empty boxes give exactly 0, and non-finite ones NaN. z and dz are ignored.
+
+    Gradients reach ``a`` and ``b``. A pair that gives 0 or NaN adds nothing to them. Where edges
+    coincide, they are the mean of the derivatives on either side.
 
     Args:
         a: ``(B, M, 7)`` or ``(M, 7)`` as x, y, z, dx, dy, dz, yaw. Further columns are ignored.
@@ -28,6 +34,8 @@ def boxes_overlap_bev(a: Array, b: Array, *, aligned: bool = False) -> Array:
 def boxes_iou_bev(a: Array, b: Array, *, aligned: bool = False) -> Array:
     """Measure intersection over union, seen from above.
 
+    Gradients reach ``a`` and ``b``, as in `boxes_overlap_bev`.
+
     Args:
         a: ``(B, M, 7)`` or ``(M, 7)`` as x, y, z, dx, dy, dz, yaw. z and dz are ignored.
         b: ``(B, K, 7)`` likewise.
@@ -46,6 +54,8 @@ def boxes_iou_bev(a: Array, b: Array, *, aligned: bool = False) -> Array:
 
 def boxes_iou3d(a: Array, b: Array, *, aligned: bool = False) -> Array:
     """Measure intersection over union of the boxes' volumes.
+
+    Gradients reach ``a`` and ``b``, as in `boxes_overlap_bev`.
 
     Args:
         a: ``(B, M, 7)`` or ``(M, 7)`` as x, y, z, dx, dy, dz, yaw, with z at the centre.
@@ -77,3 +87,18 @@ def overlap_boxes(a: Array, b: Array, measure: str, aligned: bool) -> tuple[Resu
     """The intersection's ``"area"``, or the IoU in ``"bev"`` or ``"3d"``."""
     batch, count, _ = a.shape
     return (((batch, count) if aligned else (batch, count, b.shape[1]), a.dtype),)
+
+
+@Operator
+def overlap_boxes_backward(
+    upstream: Array, a: Array, b: Array, measure: str, aligned: bool
+) -> tuple[Result, Result]:
+    """The gradients of `a` and `b`, from that of the measure."""
+    return (a.shape, a.dtype), (b.shape, b.dtype)
+
+
+@overlap_boxes.differentiate
+def _gradient(
+    run: Run, upstream: Sequence[Array], arguments: Sequence[Any], results: Sequence[Array]
+) -> Sequence[Array]:
+    return run(overlap_boxes_backward, upstream[0], *arguments)
