@@ -44,6 +44,9 @@ def make_calls(dtype, lengths):
     pointbox.points_in_boxes_all(points, boxes)
     pointbox.boxes_iou3d(boxes, boxes)
     pointbox.boxes_overlap_bev(boxes, boxes, aligned=True)
+    for aligned in (True, False):
+        leaf = boxes.clone().requires_grad_()
+        pointbox.boxes_iou3d(leaf, boxes, aligned=aligned).sum().backward()
     pointbox.nms3d_padded(boxes, scores, 0.5, 10, labels=labels, lengths=lengths)
     for cloud in (points, points.repeat(1, 4, 1)):
         indices, _ = pointbox.ball_query(cloud, points, 1.0, 32, lengths=lengths)

@@ -119,7 +119,9 @@ def test_identical_boxes_are_at_rest(ops, dtype, kind):
 @both_modes
 def test_pairs_that_do_not_overlap_add_nothing_whatever_their_upstream(ops, kind, aligned):
     box = np.float32([1, 2, 3, 4, 2, 1.5, 0])
-    apart = box + np.float32([[4, 0, 0], [0, 2, 0], [4, 2, 0], [0, 2.1, 0], [90, 0, 0]]) @ np.eye(3, 7)
+    apart = box + np.float32([[4, 0, 0], [0, 2, 0], [4, 2, 0], [0, 2.1, 0], [90, 0, 0]]) @ np.eye(
+        3, 7
+    )
     others = np.vstack([spoiled(box), apart, box + 1.5 * np.eye(7)[2]]).astype(np.float32)
     others = others[~(getattr(ops, FUNCTIONS[kind])(box[None], others)[0] > 0)]
     assert len(others) > 25

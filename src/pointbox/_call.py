@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ._core import checks
 from ._core.operator import Array, Operator
 from ._dispatch import framework_of
 from ._frameworks import Framework, numpy
@@ -45,7 +46,7 @@ class Call:
                 f"columns, got {self.shape(array)}. If it is channels-first, swap its last two "
                 f"axes. If it has features, pass only its first {columns} columns."
             )
-        if height is not None and height > _MAX_ROWS:
+        if height is not None and checks.known(height > _MAX_ROWS):
             raise ValueError(f"`{name}` may have {_MAX_ROWS:,} rows at most, got {height:,}.")
         return array
 
@@ -69,6 +70,8 @@ class Call:
 
     def integers(self, name: str, value: Any, axes: Sequence[str] | None = ()) -> Array:
         """Integers as int64, which may also be given as Python or NumPy values."""
+        if hasattr(self.framework, "stage") and framework_of(value) is numpy:
+            value = self.framework.stage(value, self._first)
         framework, array = _adopt(name, value)
         dtype = framework.dtype(array)
         if dtype not in _INTEGERS and 0 not in tuple(array.shape):  # NumPy makes floats of []

@@ -43,6 +43,11 @@ def choice(name: str, value: Any, choices: Sequence[str]) -> str:
     return value
 
 
+def known(condition: Any) -> bool:
+    """Whether a comparison of sizes is plainly true. ``bool`` would bind a symbolic size to it."""
+    return condition is True
+
+
 def _describe(value: Any) -> str:
     kind = type(value).__name__
     if hasattr(value, "shape") and not np.isscalar(value):

@@ -18,7 +18,10 @@ Run: TypeAlias = Callable[..., Sequence[Array]]
 Gradient: TypeAlias = Callable[
     [Run, Sequence[Array], Sequence[Any], Sequence[Array]], Sequence[Array | None]
 ]
-"""``(run, result_gradients, arguments, results)`` to the gradients of the leading arguments."""
+"""``(run, result_gradients, arguments, results)`` to the gradients of the leading arguments.
+
+It may read only those results that are not floats, and the gradients of those that are.
+"""
 
 OPERATORS: dict[str, "Operator"] = {}
 

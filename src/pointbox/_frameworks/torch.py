@@ -1,4 +1,8 @@
-"""PyTorch tensors, on any device."""
+"""PyTorch tensors, on any device.
+
+Plain tensors go straight to their kernel, since the dispatcher would cost more than many kernels
+do. Whatever traces or transforms a call gets the registered operator instead.
+"""
 
 import warnings
 from collections.abc import Sequence
@@ -7,16 +11,29 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import (
+    _are_functorch_transforms_active,
+    _DisableAutocast,
+    _functorch,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 from .._core.backend import BACKEND
 from .._core.memory import check_fits
-from .._core.operator import Array, Flavour, Operator
+from .._core.operator import OPERATORS, Array, Flavour, Operator
+from . import torch_library
 
 NAME = "PyTorch"
 xp = torch
 
-_DTYPES = {name: value for name, value in vars(torch).items() if isinstance(value, torch.dtype)}
+_DTYPES: dict[Any, Any] = {k: v for k, v in vars(torch).items() if isinstance(v, torch.dtype)}
 _NAMES = {value: str(value).removeprefix("torch.") for value in _DTYPES.values()}
+_PLAIN_TENSORS = frozenset({Tensor, torch.nn.Parameter})
+_PLAIN_OPTIONS = frozenset({type(None), int, float, bool, str})
 
 
 def adopt(value: Tensor) -> Tensor:
@@ -36,7 +53,24 @@ def cast(array: Tensor, dtype: str) -> Tensor:
 
 
 def upload(values: Array, like: Tensor) -> Tensor:
-    return torch.tensor(values).to(like.device, non_blocking=True)
+    if like.is_cuda and type(like) is Tensor and torch.cuda.is_current_stream_capturing():
+        raise TypeError(
+            "A CUDA graph cannot capture Python or NumPy integers, which are copied from the host. "
+            "Pass `lengths`, `start`, `labels` and `indices` as tensors on the GPU."
+        )
+    return torch.tensor(values, device="cpu").to(like.device, non_blocking=like.is_cuda)
+
+
+def stage(values: Any, like: Tensor) -> Any:
+    if is_dynamo_compiling():  # it cannot follow a value through NumPy's checks
+        make = torch.tensor if isinstance(values, (list, tuple, int)) else torch.as_tensor
+        return make(values, device=like.device)
+    return values
+
+
+def index(array: Tensor, key: Any) -> Tensor:
+    # Dropping a batch of one by indexing would fill and copy a whole gradient on the way back.
+    return array.squeeze(0) if key == 0 and array.requires_grad else array[key]
 
 
 def flavour(array: Tensor) -> Flavour:
@@ -67,11 +101,49 @@ def _triton_works() -> bool:
 
 
 def run(operator: Operator, *arguments: Any) -> Sequence[Tensor]:
-    if operator.gradient and torch.is_grad_enabled():
-        for argument in arguments:
-            if isinstance(argument, Tensor) and argument.requires_grad:
-                return _Recorded.apply(operator, *arguments)  # type: ignore[no-any-return,no-untyped-call]
+    if is_dynamo_compiling():
+        return torch_library.call(operator, *arguments)
+    if _are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        if operator.gradient:
+            return _Transformed.apply(operator, *arguments)  # type: ignore[no-any-return,no-untyped-call]
+        return torch_library.call(operator, *map(_detach, arguments))
+    if (
+        _len_torch_dispatch_stack()
+        or _is_torch_function_mode_enabled()
+        or _is_tracing()
+        or arguments[0].is_meta
+    ):
+        return torch_library.call(operator, *arguments)
+    wanted = False
+    for argument in arguments:
+        kind = type(argument)
+        if kind in _PLAIN_TENSORS:
+            wanted = wanted or argument.requires_grad
+        elif kind not in _PLAIN_OPTIONS:
+            return torch_library.call(operator, *arguments)
+    if wanted and operator.gradient and torch.is_grad_enabled():
+        return _Recorded.apply(operator, *arguments)  # type: ignore[no-any-return,no-untyped-call]
     return _compute(operator, arguments)
+
+
+def trim(array: Tensor, count: Tensor, advice: str) -> Tensor:
+    if not is_dynamo_compiling() and (count.is_meta or _functorch.is_batchedtensor(count)):
+        raise TypeError(
+            f"The result's length depends on the data, which vmap and meta tensors do not allow. "
+            f"{advice}"
+        )
+    length: Any = count.item()
+    if is_dynamo_compiling() or type(length) is not int:
+        torch._check(length >= 0)  # type: ignore[no-untyped-call]
+        torch._check(length <= array.shape[0])  # type: ignore[no-untyped-call]
+    return array[:length]
+
+
+def _allocate(operator: Operator, arguments: Sequence[Any]) -> Sequence[Tensor]:
+    return [
+        arguments[0].new_empty(shape, dtype=_DTYPES.get(kind, kind))
+        for shape, kind in operator.results(*arguments)
+    ]
 
 
 def _compute(operator: Operator, arguments: Sequence[Any]) -> Sequence[Tensor]:
@@ -96,13 +168,15 @@ def fill(operator: Operator, arguments: Sequence[Any], results: Sequence[Tensor]
     chosen = flavour(arguments[0])
     if chosen == "gpu":
         operator.kernel(chosen)(*arguments, *results)
+    elif chosen == "cpu":
+        operator.kernel(chosen)(*map(_for_numba, (*arguments, *results)))
     else:
-        convert = _for_numba if chosen == "cpu" else _detach
-        operator.kernel(chosen)(*map(convert, (*arguments, *results)))
+        with _DisableAutocast():
+            operator.kernel(chosen)(*map(_detach, (*arguments, *results)))
 
 
 def _detach(value: Any) -> Any:
-    return value.detach() if isinstance(value, Tensor) and value.requires_grad else value
+    return value.detach() if isinstance(value, Tensor) else value
 
 
 def _for_numba(value: Any) -> Any:
@@ -111,25 +185,69 @@ def _for_numba(value: Any) -> Any:
     return (value.view(torch.uint16) if value.dtype == torch.bfloat16 else value).numpy(force=True)
 
 
+def _save(
+    ctx: Any, operator: Operator, arguments: Sequence[Any], results: Sequence[Tensor]
+) -> None:
+    """Keep what a gradient may read. Float results are not kept, so callers may overwrite them."""
+    options = [a for a in arguments if a is not None and not isinstance(a, Tensor)]
+    kept = [None if result.is_floating_point() else result for result in results]
+    ctx.save_for_backward(*arguments[: len(arguments) - len(options)], *kept)
+    ctx.set_materialize_grads(False)
+    ctx.call = operator, options, BACKEND.get()
+
+
+def _backward(ctx: Any, *upstream: Any) -> tuple[Tensor | None, ...]:
+    operator, options, backend = ctx.call
+    if not operator.gradient:
+        raise NotImplementedError("pointbox's operators have no second derivatives.")
+    saved = ctx.saved_tensors
+    arguments, results = (*saved[: -len(upstream)], *options), saved[-len(upstream) :]
+    gradients = ()
+    if any(gradient is not None for gradient in upstream):
+        token = BACKEND.set(backend)  # a device's backward pass runs in another thread
+        try:
+            gradients = operator.gradient(_run_backward, upstream, arguments, results)
+        finally:
+            BACKEND.reset(token)
+    return *gradients, *[None] * (len(arguments) - len(gradients))
+
+
+def _run_backward(operator: Operator, *arguments: Any) -> Sequence[Tensor]:
+    """As `run`, but what it gives refuses to be differentiated, rather than count as constant."""
+    if torch.is_grad_enabled() and not is_dynamo_compiling():
+        return _Transformed.apply(operator, *arguments)  # type: ignore[no-any-return,no-untyped-call]
+    if is_dynamo_compiling() or _functorch.is_legacy_batchedtensor(arguments[0]):
+        return torch_library.call(operator, *arguments)
+    return run(operator, *arguments)
+
+
 class _Recorded(torch.autograd.Function):
-    """Any operator with a gradient."""
+    """Any operator with a gradient, on plain tensors."""
 
     @staticmethod
     def forward(ctx: Any, operator: Operator, *arguments: Any) -> tuple[Tensor, ...]:
         results = _compute(operator, arguments)
-        ctx.operator = operator
-        ctx.options = [a for a in arguments if a is not None and not isinstance(a, Tensor)]
-        ctx.save_for_backward(*arguments[: len(arguments) - len(ctx.options)], *results)
+        _save(ctx, operator, arguments, results)
         return tuple(results)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        saved = ctx.saved_tensors
-        arguments, results = (*saved[: -len(upstream)], *ctx.options), saved[-len(upstream) :]
-        gradients = ctx.operator.gradient(run, upstream, arguments, results)
-        return None, *gradients, *[None] * (len(arguments) - len(gradients))
+    def backward(ctx: Any, *upstream: Any) -> tuple[Tensor | None, ...]:
+        return None, *_backward(ctx, *upstream)
 
 
-def trim(array: Tensor, count: Tensor, advice: str) -> Tensor:
-    return array[: count.item()]
+class _Transformed(_Recorded):
+    """The same in the slower form that ``torch.func`` needs, and registered gradients lack."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(operator: Operator, *arguments: Any) -> tuple[Tensor, ...]:  # type: ignore[override]
+        return torch_library.call(operator, *arguments)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+        _save(ctx, inputs[0], inputs[1:], output)
+
+
+for _operator in OPERATORS.values():
+    torch_library.register(_operator, _compute, _allocate, _save, _backward)

@@ -54,7 +54,9 @@ def overlap_boxes_backward(
         spread(work, threads_for(batch * -(-rows // _CHUNK), weights.size + 50 * batch * rows))
 
     side(upstream[..., None] if aligned else upstream, frames_a, frames_b, a_gradient)
-    side(upstream[..., None] if aligned else upstream.swapaxes(1, 2), frames_b, frames_a, b_gradient)
+    side(
+        upstream[..., None] if aligned else upstream.swapaxes(1, 2), frames_b, frames_a, b_gradient
+    )
 
 
 def _frames(boxes: Array, measure: int) -> tuple[Array, Array]:
@@ -95,7 +97,7 @@ def _sum(
     while (job := simd.next_job(counter)) < batch * chunks:
         scene, top = job // chunks, job % chunks * _CHUNK
         mine, theirs, out = frames[scene], other_frames[scene], gradient[scene]
-        count = np.int64(0)
+        count: Any = np.int64(0)
         for row in range(top, min(top + _CHUNK, rows)):
             x, y, radius = circles[scene, 0, row], circles[scene, 1, row], circles[scene, 2, row]
             for start in range(0, columns, LANES):

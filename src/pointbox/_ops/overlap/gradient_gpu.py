@@ -99,7 +99,9 @@ def _pairwise(
             candidates = turn(theirs)
             while anywhere(near != 0):
                 other, column = take_lowest(candidates, near)
-                weight = tl.load(upstream + (first + column).to(tl.int64) * column_stride, near != 0)
+                weight = tl.load(
+                    upstream + (first + column).to(tl.int64) * column_stride, near != 0
+                )
                 total = _add(total, _gradient(weight, turned, other, near != 0, MEASURE))
                 near &= near - 1
         first += 32
@@ -197,7 +199,15 @@ def _gradient(weight, box, other, solid, MEASURE: tl.constexpr):
     along, across = (front - rear) * height, (left - right) * height
     cos, sin = box[6].to(dtype), box[7].to(dtype)
     by_yaw = ((front_swept + left_swept) + (rear_swept + right_swept)) * height
-    slopes = along * cos - across * sin, along * sin + across * cos, by_z, by_dx, by_dy, by_dz, by_yaw
+    slopes = (
+        along * cos - across * sin,
+        along * sin + across * cos,
+        by_z,
+        by_dx,
+        by_dy,
+        by_dz,
+        by_yaw,
+    )
     meet = solid & (shared > 0)
     return [tl.where(meet, scale * slope, 0) for slope in slopes]
 

@@ -59,7 +59,7 @@ def nms3d(
         )
     size = boxes.shape[1]
     width = -1 if max_keep is None else checks.integer("max_keep", max_keep)
-    if size is not None and width > size:
+    if size is not None and checks.known(width > size):
         width = -1
     keep, count = _suppress(call, boxes, scores, labels, None, iou_threshold, iou, width)
     return call.framework.trim(keep, count, _ADVICE)

@@ -1,0 +1,90 @@
+"""Registers an operator with PyTorch's dispatcher, from its declaration alone.
+
+Saved programs name these operators, so a schema that has been released must never change.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, get_args
+
+import torch
+from torch import Tensor
+
+from .._core.operator import Array, Operator
+
+_LIBRARY = torch.library.Library("pointbox", "DEF")  # type: ignore[no-untyped-call]
+_TYPES = {
+    Array: "Tensor",
+    Array | None: "Tensor?",
+    int: "SymInt",
+    float: "float",
+    bool: "bool",
+    str: "str",
+}
+_OVERLOADS: dict[str, Any] = {}
+
+
+def register(
+    operator: Operator,
+    compute: Callable[[Operator, Sequence[Any]], Sequence[Tensor]],
+    allocate: Callable[[Operator, Sequence[Any]], Sequence[Tensor]],
+    save: Callable[[Any, Operator, Sequence[Any], Sequence[Tensor]], None],
+    backward: Callable[..., tuple[Tensor | None, ...]],
+) -> None:
+    """Define ``torch.ops.pointbox.<name>`` on every device, with its fake, gradient and vmap."""
+    _LIBRARY.define(_schema(operator), tags=torch.Tag.pt2_compliant_tag)  # type: ignore[no-untyped-call]
+    overload = _OVERLOADS[operator.name] = getattr(torch.ops.pointbox, operator.name).default
+
+    def kernel(*arguments: Any) -> Any:
+        return _pack(compute(operator, arguments))
+
+    def fake(*arguments: Any) -> Any:
+        return _pack(allocate(operator, arguments))
+
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        results = _unpack(output)
+        if operator.gradient:
+            save(ctx, operator, inputs, results)
+        else:
+            ctx.mark_non_differentiable(*results)
+
+    _LIBRARY.impl(overload, kernel, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    torch.library.register_fake(overload, fake, lib=_LIBRARY)
+    torch.library.register_autograd(overload, backward, setup_context=setup_context, lib=_LIBRARY)
+    torch.library.register_vmap(overload, partial(_vmap, operator), lib=_LIBRARY)
+
+
+def call(operator: Operator, *arguments: Any) -> tuple[Tensor, ...]:
+    """Run an operator through the dispatcher."""
+    return _unpack(_OVERLOADS[operator.name](*arguments))
+
+
+def _schema(operator: Operator) -> str:
+    signature = inspect.signature(operator.results, eval_str=True)
+    parameters = [f"{_TYPES[p.annotation]} {p.name}" for p in signature.parameters.values()]
+    results = ["Tensor"] * len(get_args(signature.return_annotation))
+    return f"{operator.name}({', '.join(parameters)}) -> ({', '.join(results)})"
+
+
+def _vmap(operator: Operator, info: Any, axes: Sequence[int | None], *arguments: Any) -> Any:
+    """Fold the mapped axis into the batch."""
+    size = info.batch_size
+    stacked = [
+        (a.expand(size, *a.shape) if axis is None else a.movedim(axis, 0))
+        if isinstance(a, Tensor)
+        else a
+        for a, axis in zip(arguments, axes, strict=True)
+    ]
+    results = call(operator, *[a.flatten(0, 1) if isinstance(a, Tensor) else a for a in stacked])
+    unfolded = [torch.unflatten(result, 0, stacked[0].shape[:2]) for result in results]
+    return _pack(unfolded), _pack([0] * len(results))
+
+
+def _pack(results: Sequence[Any]) -> Any:
+    """The dispatcher takes and gives a lone result bare."""
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _unpack(output: Any) -> tuple[Tensor, ...]:
+    return (output,) if isinstance(output, Tensor) else tuple(output)
