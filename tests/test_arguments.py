@@ -91,7 +91,8 @@ def test_layouts_of_large_inputs(ops, name, layout):
 
 @every_kernel
 @pytest.mark.needs("views")
-@pytest.mark.parametrize("axis", [0, large(1)])
+@pytest.mark.parametrize("axis", [0, 1])
+@LARGE
 def test_expanded_arrays(ops, name, axis):
     """Every second array has a stride of 0 across the batch or across its rows."""
     plain, expanded = arguments(name), {}

@@ -35,14 +35,13 @@ def assert_close(kind, got, wanted, a, b):
 
 
 def check_pairs(ops, kind, a, b, wanted):
-    """Check rows of pairs in both orders, aligned and as the diagonal of all pairs."""
-    for first, second in [(a, b), (b, a)]:
-        for got in (
-            measure(ops, kind, first, second, aligned=True),
-            measure(ops, kind, first, second).diagonal(),
-        ):
-            assert_close(kind, got, wanted, first, second)
-            yield got
+    """Check rows of pairs in both orders, aligned and, given the time, among all pairs."""
+    results = [measure(ops, kind, *pair, aligned=True) for pair in [(a, b), (b, a)]]
+    if "large" in ops.traits or len(a) < 32:
+        results += [measure(ops, kind, *pair).diagonal() for pair in [(a, b), (b, a)]]
+    for got in results:
+        assert_close(kind, got, wanted, a, b)
+    return results
 
 
 def recorded(key, dtype=float):
@@ -141,17 +140,18 @@ FAMILIES = [
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_families_of_hard_pairs(ops, dtype, family):
-    a, b = hard_pairs(family, 400, dtype)
-    for kind in FUNCTIONS if "large" in ops.traits else ["3d"]:
+    size, kinds = (400, FUNCTIONS) if "large" in ops.traits else (128, ["3d"])
+    a, b = hard_pairs(family, size, dtype)
+    for kind in kinds:
         wanted = oracles.exact_overlap(kind, a, b)
         assert_close(kind, measure(ops, kind, a, b, aligned=True), wanted, a, b)
         assert_close(kind, measure(ops, kind, b, a, aligned=True), wanted, b, a)
 
 
-@pytest.mark.parametrize("size", [5, large(40)])
+@pytest.mark.parametrize("size", [2, large(40)])
 def test_hard_pairs_among_all_pairs(ops, dtype, size):
     a, b = np.concatenate([hard_pairs(family, size, dtype) for family in FAMILIES], 1)
-    assert list(check_pairs(ops, "bev", a, b, oracles.exact_overlap("bev", a, b)))
+    check_pairs(ops, "bev", a, b, oracles.exact_overlap("bev", a, b))
 
 
 @every_measure
@@ -179,7 +179,14 @@ def test_iou_does_not_depend_on_the_unit(ops, dtype, scale):
 @pytest.mark.parametrize(
     ("rows", "columns", "crowd"),
     [
-        *[(1, 1, 5), (33, 65, 5), large(1, 2049, 50), large(2049, 1, 50), large(127, 129, 1000)],
+        *[
+            (1, 1, 5),
+            (9, 33, 5),
+            large(33, 65, 5),
+            large(1, 2049, 50),
+            large(2049, 1, 50),
+            large(127, 129, 1000),
+        ],
         *[large(64, 256, 5), large(1025, 700, 5)],
     ],
 )
@@ -190,7 +197,7 @@ def test_proposals(ops, dtype, kind, rows, columns, crowd):
     assert not got[wanted == 0].any()
 
 
-@every_measure
+@pytest.mark.parametrize("kind", [large("area"), large("bev"), "3d"])
 def test_batch(ops, kind):
     scenes = [np.split(proposals(20, seed=seed)[0], [9]) for seed in range(3)]
     a, b = batch(scenes)

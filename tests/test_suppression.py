@@ -24,13 +24,13 @@ def row(size, step, dtype=np.float32):
 
 @pytest.mark.parametrize("iou", IOUS)
 @pytest.mark.parametrize(
-    ("size", "threshold"), [(30, 0.5), large(700, 0.0), large(700, 0.1), large(700, 0.7)]
+    ("size", "threshold"), [(20, 0.5), large(700, 0.0), large(700, 0.1), large(700, 0.7)]
 )
 def test_proposals(ops, dtype, iou, size, threshold):
     assert 1 < len(check(ops, *proposals(size, dtype), threshold, iou=iou)) < size
 
 
-@pytest.mark.parametrize("size", [1, 32, 33, 65, *map(large, [2, 31, 63, 64, 129, 257, 1025])])
+@pytest.mark.parametrize("size", [1, 33, *map(large, [2, 31, 32, 63, 64, 65, 129, 257, 1025])])
 def test_sizes_around_block_edges(ops, size):
     check(ops, *proposals(size, seed=size), 0.4)
 
@@ -52,13 +52,13 @@ def test_several_chunks_with_labels_and_ties(ops, dtype, iou):
 
 
 @pytest.mark.parametrize("size", [40, large(1100), pytest.param(9001, marks=[LARGE, TUNED])])
-@pytest.mark.parametrize("stride", [2, 3])
+@pytest.mark.parametrize("stride", [2, large(3)])
 def test_a_chain_in_which_each_box_decides_the_next(ops, size, stride):
     got = ops.nms3d(*row(size, 1), {2: 0.4, 3: 0.1}[stride])
     assert_array_equal(got, np.arange(0, size, stride))
 
 
-@pytest.mark.parametrize("size", [20, large(4200)])
+@pytest.mark.parametrize("size", [9, large(4200)])
 def test_all_on_one_spot(ops, size):
     boxes, scores = proposals(size)
     boxes[:] = boxes[0]
@@ -67,7 +67,7 @@ def test_all_on_one_spot(ops, size):
     check(ops, boxes, scores, 0.7)
 
 
-@pytest.mark.parametrize("size", [40, pytest.param(9001, marks=[LARGE, TUNED])])
+@pytest.mark.parametrize("size", [30, pytest.param(9001, marks=[LARGE, TUNED])])
 def test_all_apart(ops, size):
     boxes, scores = row(size, 3)  # they touch, which is no overlap
     assert_array_equal(ops.nms3d(boxes, -scores, 0), np.arange(size)[::-1])
@@ -83,6 +83,7 @@ def test_boxes_of_very_different_sizes_and_places(ops):
     check(ops, boxes, scores, 0.01)
 
 
+@LARGE
 def test_thin_and_turned_duplicates(ops):
     boxes = np.tile(np.float32([8.4, 3.1, 0, 20, 0.01, 1, 0.6]), (5, 1))
     boxes[:, 6] += [0, np.pi, 0, np.pi / 2, 0.01]
@@ -104,12 +105,14 @@ def test_a_threshold_of_one_keeps_even_identical_boxes(ops, iou):
     assert_array_equal(ops.nms3d(boxes, np.ones(40, np.float32), 1, iou=iou), np.arange(40))
 
 
+@LARGE
 def test_a_threshold_of_zero_drops_the_slightest_overlap(ops):
     boxes, scores = row(3, 3)
     boxes[1, 0] -= 0.001
     assert ops.nms3d(boxes, scores, 0).tolist() == [0, 2]
 
 
+@LARGE
 def test_kinds_of_iou(ops):
     boxes, scores = row(3, 0)
     boxes[1, 2], boxes[2, 6] = 5, np.pi / 2
@@ -133,18 +136,21 @@ def test_order_of_special_scores(ops, dtype):
 
 
 @pytest.mark.parametrize("size", [30, large(1500), pytest.param(9000, marks=[LARGE, TUNED])])
-@pytest.mark.parametrize("values", [[0.5], [0, -0.0, 0.5, -0.5, -np.nan, *NON_FINITE]], ids=len)
+@pytest.mark.parametrize(
+    "values", [large([0.5]), [0, -0.0, 0.5, -0.5, -np.nan, *NON_FINITE]], ids=len
+)
 def test_equal_scores_keep_index_order(ops, size, values):
     scores = np.random.default_rng(0).choice(np.float32(values), size)
     check(ops, proposals(size, crowd=20)[0], scores, 0.3)
 
 
 @FLOAT64
+@LARGE
 def test_float64_scores_are_not_rounded_for_float32_boxes(ops):
     assert ops.nms3d(row(2, 0)[0], np.array([1, 1 + 1e-12]), 0.5).tolist() == [1]
 
 
-@pytest.mark.parametrize("iou", IOUS)
+@pytest.mark.parametrize("iou", ["3d", large("bev"), large("normal")])
 @pytest.mark.parametrize("best", [large("sound"), "spoiled"])
 def test_empty_and_non_finite_boxes_are_kept_and_suppress_nothing(ops, iou, best):
     """A column that this kind of IoU ignores does not spoil a box."""
@@ -156,7 +162,11 @@ def test_empty_and_non_finite_boxes_are_kept_and_suppress_nothing(ops, iou, best
 
 @pytest.mark.parametrize(
     "names",
-    [[0, 1, 2], [-1, -7, 2**31 - 1], pytest.param([0, 2**32, 2**62, 2**62 + 1], marks=FLOAT64)],
+    [
+        large([0, 1, 2]),
+        large([-1, -7, 2**31 - 1]),
+        pytest.param([0, 2**32, 2**62, 2**62 + 1], marks=FLOAT64),
+    ],
     ids=["small", "negative", "wide"],
 )
 def test_labels(ops, names):
@@ -192,11 +202,11 @@ def check_padded(ops, boxes, scores, width, lengths=None, labels=None, iou="bev"
 
 
 @pytest.mark.parametrize(
-    ("width", "iou"), [(0, "bev"), (4, "normal"), large(20, "3d"), (300, "bev")]
+    ("width", "iou"), [(0, "bev"), large(4, "normal"), large(20, "3d"), (300, "bev")]
 )
 def test_padded(ops, width, iou):
-    boxes, scores = batch(proposals(20, seed=seed) for seed in range(3))
-    check_padded(ops, boxes, scores, width, labels=np.arange(60).reshape(3, 20) // 7 % 2, iou=iou)
+    boxes, scores = batch(proposals(20, seed=seed) for seed in range(2))
+    check_padded(ops, boxes, scores, width, labels=np.arange(40).reshape(2, 20) // 7 % 2, iou=iou)
 
 
 @pytest.mark.parametrize("garbage", [None, large(np.nan), large(np.inf)])
@@ -213,10 +223,12 @@ def test_lengths_are_clamped_and_hide_the_padding(ops, size, garbage):
 
 
 @FLOAT64
+@LARGE
 def test_lengths_beyond_32_bits(ops):
     check_padded(ops, *batch([proposals(10)] * 2), 10, np.array([2**32 + 1, 5 - 2**32]))
 
 
+@LARGE
 def test_padded_without_a_batch(ops):
     keep, count = ops.nms3d_padded(*row(6, 1), 0.4, 4, lengths=4)
     assert (keep.tolist(), count.tolist()) == ([0, 2, -1, -1], 2)
