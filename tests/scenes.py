@@ -38,6 +38,16 @@ def proposals(size, dtype=np.float32, seed=0, crowd=5):
     return boxes.astype(dtype), rng.random(size).astype(dtype)
 
 
+def city(blocks):
+    """Copies of 1,000 proposals far apart, and the indices that a threshold of 0.4 keeps."""
+    boxes, scores = proposals(1000)
+    boxes[:, :2] = np.round(boxes[:, :2] * 256) / 256  # so that they move without rounding
+    kept = oracles.suppress(boxes, scores, 0.4)[:, None] + 1000 * np.arange(blocks)
+    boxes = np.tile(boxes, (blocks, 1, 1))
+    boxes[..., :2] += 160 * np.stack(np.divmod(np.arange(blocks), 16), 1)[:, None]
+    return boxes.reshape(-1, 7), np.tile(scores, blocks), kept.ravel()
+
+
 @oracles.remembered
 def _street(size, count, dtype, seed, margin, offset):
     rng = np.random.default_rng(seed)

@@ -6,6 +6,7 @@ Here a call is compared with the same call on plain arrays, which the other file
 import os
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import oracles
@@ -13,7 +14,7 @@ import pytest
 from backends import fields, require
 from calls import FUNCTIONS, ONE_FOR_EACH_KERNEL, arguments, arrays_of, assert_same, changed
 from numpy.testing import assert_array_equal
-from scenes import FLOAT64, LARGE, TUNED, large, street
+from scenes import FLOAT64, LARGE, TUNED, city, large, proposals, scan, street
 
 import pointbox
 
@@ -246,6 +247,29 @@ def test_a_result_of_more_than_2_to_the_31_elements(ops):
     assert table.size > 2**31
     for rows in (table[:1000], table[-1000:]):
         assert_array_equal(rows, np.tile(oracles.inside(points, boxes), 10))
+
+
+def peak_memory(function, *given):
+    """A call's result, and the most that NumPy and Numba held during it."""
+    function(*given)  # compiles
+    tracemalloc.start()
+    try:
+        return function(*given), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_200000_boxes_are_suppressed_in_500_megabytes():
+    boxes, scores, wanted = city(200)
+    got, peak = peak_memory(pointbox.nms3d, boxes, scores, 0.4)
+    assert_array_equal(got, wanted)
+    assert peak < 500e6
+
+
+def test_pooling_builds_no_table_of_points_by_boxes():
+    points, boxes = scan(100_000), proposals(4096)[0]
+    _, peak = peak_memory(pointbox.roipoint_pool3d, points, None, boxes, 8)
+    assert peak < len(points) * len(boxes) / 32  # a quarter of such a table in bits
 
 
 def test_importing_pointbox_imports_no_framework_or_compiler():

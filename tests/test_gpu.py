@@ -10,7 +10,7 @@ import pytest
 from backends import fields, has_gpu
 from calls import ONE_FOR_EACH_KERNEL, arguments, arrays_of, changed
 from numpy.testing import assert_array_equal
-from scenes import features, proposals, scan, street
+from scenes import city, features, proposals, scan, street
 
 import pointbox
 
@@ -200,10 +200,10 @@ def test_cuda_pooling_builds_no_table_of_points_by_boxes():
 
 
 def test_cuda_suppresses_200000_boxes_in_500_megabytes():
-    boxes, scores = proposals(200_000)
-    (got,), extra = working_memory(pointbox.nms3d, cuda(boxes), cuda(scores), 0.0)
+    boxes, scores, wanted = city(200)
+    (got,), extra = working_memory(pointbox.nms3d, cuda(boxes), cuda(scores), 0.4)
     assert extra < 500e6
-    assert_array_equal(got.cpu(), oracles.suppress(boxes, scores, 0.0))
+    assert_array_equal(got.cpu(), wanted)
 
 
 def test_cuda_without_triton_warns_once_and_runs_the_portable_code(monkeypatch, request):

@@ -102,11 +102,13 @@ def test_hard_clouds_side_by_side(ops):
 
 @pytest.mark.parametrize("edge", [2**n if n < 12 else large(2**n) for n in range(5, 16)])
 def test_sizes_around_block_edges(ops, dtype, edge):
-    many = 400 if {"large", "tuned"} <= ops.traits else 40 if "large" in ops.traits else 4
+    """A GPU makes a few picks one by one, and many picks from a large cloud in parallel."""
+    counts = (40, 700) if {"large", "tuned"} <= ops.traits else (5,)
     for size in (edge - 1, edge, edge + 1):
         points = scan(size, dtype, seed=size)
         points[-1] = 200  # the last point must be seen
-        check(ops, points, min(size, many))
+        for count in counts:
+            check(ops, points, min(size, count))
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 33, large(700)])
@@ -130,7 +132,7 @@ def test_large_batches(ops, batch, size, count):
 
 
 @pytest.mark.parametrize("garbage", [np.nan, large(np.inf), large(1e30), 500])
-@pytest.mark.parametrize(("size", "count"), [(40, 8), large(5000, 300)])
+@pytest.mark.parametrize(("size", "count"), [(40, 8), large(5000, 450)])
 def test_lengths_are_clamped_and_hide_the_padding(ops, size, count, garbage):
     lengths = np.array([size, size // 2 + 1, count - 1, 1, 0, -3, size + 9])
     clouds = scan(len(lengths) * size).reshape(-1, size, 3)
@@ -138,7 +140,7 @@ def test_lengths_are_clamped_and_hide_the_padding(ops, size, count, garbage):
     check(ops, clouds, count, lengths)
 
 
-@pytest.mark.parametrize(("size", "count"), [(40, 6), large(5000, 300)])
+@pytest.mark.parametrize(("size", "count"), [(40, 6), large(5000, 450)])
 def test_starts_are_clamped_to_their_cloud(ops, size, count):
     clouds = scan(5 * size).reshape(5, size, 3)
     clouds[4, [0, 1, 9], 2] = np.nan
@@ -163,7 +165,7 @@ def test_order_of_distinct_repeated_and_non_finite_points(ops):
     assert got.distances.tolist() == [np.inf, 4, 1, 0, 0, 0, 0, 0, 0, 0]
 
 
-@pytest.mark.parametrize(("size", "count"), [(600, 8), large(6000, 300)])
+@pytest.mark.parametrize(("size", "count"), [(600, 8), large(6000, 450)])
 def test_squares_are_summed_in_order_and_unfused(ops, dtype, size, count):
     """Around the start lies a sphere, on which only rounding tells the points apart."""
     points = np.random.default_rng(0).normal(size=(4, size, 3))
