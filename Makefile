@@ -2,8 +2,9 @@
 PYTHON ?= python3
 DEMO := .venv-demo
 DEV := .venv-dev
+BENCH := .venv-bench
 
-.PHONY: demo test lint docs clean
+.PHONY: demo test lint docs bench clean
 
 # For example: make demo ARGS="--scan 000001.bin"
 demo: $(DEMO)/installed
@@ -22,12 +23,18 @@ lint: $(DEV)/installed
 docs: $(DEMO)/installed
 	$(DEMO)/bin/python docs/generate.py
 
+# Rewrites docs/performance.md. For example: make bench ARGS="--only nms"
+bench: $(BENCH)/installed
+	$(BENCH)/bin/python -m benchmarks $(ARGS)
+	$(BENCH)/bin/python -m benchmarks.report
+
 clean:
-	rm -rf $(DEMO) $(DEV) build dist demo.png
+	rm -rf $(DEMO) $(DEV) $(BENCH) build dist demo.png
 
 $(DEMO)/installed: EXTRA := plot
 $(DEV)/installed: EXTRA := dev
-$(DEMO)/installed $(DEV)/installed: pyproject.toml
+$(BENCH)/installed: EXTRA := bench
+$(DEMO)/installed $(DEV)/installed $(BENCH)/installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$(EXTRA)]"
 	touch $@

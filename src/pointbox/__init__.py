@@ -10,6 +10,7 @@ from ._ops.overlap.spec import boxes_iou3d, boxes_iou_bev, boxes_overlap_bev
 from ._ops.pooling.spec import roipoint_pool3d
 from ._ops.sampling.spec import furthest_point_sample
 from ._ops.suppression.spec import nms3d, nms3d_normal, nms3d_padded
+from ._warmup import warmup
 
 __all__ = [
     "backend",
@@ -31,4 +32,5 @@ __all__ = [
     "points_in_boxes",
     "points_in_boxes_all",
     "roipoint_pool3d",
+    "warmup",
 ]

@@ -1,0 +1,1 @@
+"""Times pointbox beside its peers. docs/performance.md has the method."""

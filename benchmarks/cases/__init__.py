@@ -1,0 +1,25 @@
+"""Every case. Each file here is a family, and lists its cases by group in `CASES`."""
+
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import Any
+
+GROUPS = {
+    "workloads": "Detector workloads",
+    "general": "Other scans, orders and sizes",
+    "hostile": "Hostile inputs",
+    "growth": "Ten times the usual size",
+    "floors": "Physical floors",
+    "startup": "Start-up",
+}
+
+
+def collect() -> dict[str, tuple[str, Any]]:
+    """Each case with its group, by name, in the order of the tables."""
+    families = [import_module(f"{__name__}.{module.name}") for module in iter_modules(__path__)]
+    return {
+        case.name: (group, case)
+        for group in GROUPS
+        for family in families
+        for case in family.CASES.get(group, ())
+    }

@@ -1,0 +1,36 @@
+"""Measures cases in a process of its own, so that a crash or a hang loses only one row."""
+
+import faulthandler
+import platform
+import traceback
+
+from . import cases, data, devices
+from .case import Options, Row, describe, version
+
+_SOFTWARE = {"gpu": ("torch", "triton"), "cpu": ("numpy", "numba")}
+
+
+def measure(name: str, device_name: str, options: Options, timeout: float) -> Row:
+    group, case = cases.collect()[name]
+    device = devices.by_name(device_name)
+    software = [f"{package} {version(package)}" for package in _SOFTWARE[device.name]]
+    row: Row = {
+        "case": name,
+        "group": group,
+        "work": case.work,
+        "device": device.name,
+        "hardware": device.hardware,
+        "threads": device.threads,
+        "data": data.SOURCE,
+        "software": [f"Python {platform.python_version()}", *software],
+    }
+    faulthandler.dump_traceback_later(timeout, exit=True)
+    try:
+        row |= case.measure(device, options)
+    except Exception as error:
+        traceback.print_exc(limit=-3)
+        row["error"] = describe(error)
+        device.wait()  # raises if the GPU is now unusable, which gets the next case a new process
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+    return row

@@ -1,0 +1,75 @@
+"""Compiles kernels ahead of their first use, by making small public calls."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import pointbox
+
+from ._core.operator import Array
+
+# A launcher picks its kernel and block size by the input's size. These reach each choice.
+_CLOUD_SIZES = {"cpu": (256, 16384), "cuda": (256, 512, 1024, 2048, 4096, 16384)}
+_BOX_COUNTS = {"cpu": (64, 2048), "cuda": (64, 2048)}
+
+
+def warmup(device: Any = "cpu") -> None:
+    """Compile the float32 kernels now, so that no later call waits for them.
+
+    Compiled kernels are kept on disk. Call this while building a container image to fill that
+    cache, and when a server starts to load it. Gradients and other types compile on first use.
+
+    Args:
+        device: ``"cpu"``, or a CUDA device as PyTorch names it, such as ``"cuda:1"``.
+
+    Example:
+        >>> warmup()  # doctest: +SKIP
+    """
+    kind = str(device).partition(":")[0]
+    if kind not in _CLOUD_SIZES:
+        raise ValueError(f"`device` must be 'cpu', 'cuda' or 'cuda:N', got {device!r}.")
+    put = np.asarray if kind == "cpu" else _uploader(str(device))
+    rng = np.random.default_rng(0)
+
+    def random(*shape: int, scale: Any = 1) -> Array:
+        return put((rng.random(shape) * scale).astype(np.float32))
+
+    def boxes(count: int) -> Array:
+        return random(count, 7, scale=(40, 40, 2, 4, 4, 4, 3))
+
+    for size in _CLOUD_SIZES[kind]:
+        _call_point_operators(random(size, 3, scale=(40, 40, 2)), random(size, 8), boxes(64))
+    for count in _BOX_COUNTS[kind]:
+        _call_box_operators(boxes(count), random(count))
+
+
+def _uploader(device: str) -> Callable[[Array], Array]:
+    try:
+        import torch
+    except ImportError as error:
+        raise ImportError("GPU kernels need PyTorch: install pointbox's `torch` extra.") from error
+    if not torch.cuda.is_available():
+        raise ValueError(f"`device` is {device!r}, but PyTorch finds no CUDA device.")
+    return lambda array: torch.tensor(array, device=device)
+
+
+def _call_point_operators(points: Array, features: Array, boxes: Array) -> None:
+    picks = pointbox.furthest_point_sample(points, len(points) // 4)
+    pointbox.furthest_feature_sample(features, 8)
+    pointbox.roipoint_pool3d(points, features, boxes)
+    pointbox.points_in_boxes(points, boxes)
+    pointbox.points_in_boxes_all(points, boxes)
+    queries = pointbox.gather_points(points, picks)
+    pointbox.ball_query(points, queries, 1.0, 32)
+    pointbox.interpolate_points(features, *pointbox.knn(points, queries, 3))
+    pointbox.knn(points, queries, 16)
+
+
+def _call_box_operators(boxes: Array, scores: Array) -> None:
+    for measure in (pointbox.boxes_overlap_bev, pointbox.boxes_iou_bev, pointbox.boxes_iou3d):
+        measure(boxes, boxes)
+        measure(boxes, boxes, aligned=True)
+    for iou in ("bev", "3d", "normal"):
+        pointbox.nms3d(boxes, scores, 0.5, iou=iou)
+    pointbox.furthest_point_sample_with_dist(pointbox.boxes_iou_bev(boxes, boxes), 8)
