@@ -4,7 +4,7 @@ import numpy as np
 import oracles
 import pytest
 from numpy.testing import assert_array_equal
-from scenes import FLOAT64, LARGE, NON_FINITE, TUNED, batch, large, proposals, spoiled
+from scenes import FLOAT64, LARGE, NON_FINITE, TUNED, batch, city, large, proposals, spoiled
 
 IOUS = ["bev", "3d", "normal"]
 
@@ -37,11 +37,24 @@ def test_sizes_around_block_edges(ops, size):
 
 @LARGE
 @TUNED
-@pytest.mark.parametrize("size", [4095, 4096, 4097, 8191, 8192, 8193, 17_000])
+@pytest.mark.parametrize("size", [4095, 4096, 4097, 8191, 8192, 8193])
 def test_sizes_around_chunk_edges(ops, size):
     boxes, scores = proposals(size, seed=size)
     boxes[scores.argmin(), 0] = 5000  # the last box must be kept
     check(ops, boxes, scores, 0.4)
+
+
+@LARGE
+@TUNED
+def test_more_than_16384_boxes(ops, dtype):
+    """A GPU sorts this many in another way, which must order special scores and padding alike."""
+    boxes, scores, wanted = city(17)
+    assert_array_equal(ops.nms3d(dtype(boxes), dtype(scores), 0.4), wanted)
+    values = dtype([0, -0.0, 0.5, -0.5, -np.nan, *NON_FINITE])
+    scores = np.random.default_rng(0).choice(values, 17_000)
+    keep, count = ops.nms3d_padded(row(17_000, 9, dtype)[0], scores, 0.4, 17_000, lengths=16_900)
+    assert count == 16_900
+    assert keep.tolist() == [*np.argsort(-scores[:count], kind="stable"), *[-1] * 100]
 
 
 @LARGE
