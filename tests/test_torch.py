@@ -1,8 +1,6 @@
 """The operators inside PyTorch's compiler, exporter and transforms."""
+# ruff: noqa: E402
 
-import os
-import subprocess
-import sys
 from pathlib import Path
 from unittest import mock
 
@@ -15,12 +13,12 @@ from pointbox._core.operator import OPERATORS, Operator
 
 torch = require("torch")
 
-from torch.testing import assert_close  # noqa: E402
-from torch.testing._internal.two_tensor import TwoTensor  # noqa: E402
-from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
-from torch_steps import STEPS, Inputs, assert_equal, inputs, model, with_gradients  # noqa: E402
+from torch.testing import assert_close
+from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch_steps import STEPS, Inputs, assert_equal, inputs, model, python, with_gradients
 
-import pointbox.torch  # noqa: E402
+import pointbox.torch
 
 SCHEMAS = Path(__file__).parent / "data/torch_schemas.txt"
 
@@ -37,11 +35,6 @@ class Module(torch.nn.Module):
 
     def forward(self, *tensors):
         return self.function(*tensors)
-
-
-def python(code, *arguments):
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-    subprocess.run([sys.executable, "-c", code, *arguments], env=environment, check=True)
 
 
 def test_schemas_are_as_stored():
@@ -165,13 +158,16 @@ def test_compiled_calls_are_still_checked():
 
 @pytest.mark.parametrize("imports", ["torch, pointbox", "pointbox, torch"])
 def test_compiled_call_may_be_the_first(imports):
-    python(f"""
+    python(
+        "-c",
+        f"""
 import {imports}
 boxes = torch.tensor([[0.0, 0, 0, 4, 2, 3, 0], [0, 0, 1, 4, 2, 3, 0]])
 compiled = torch.compile(lambda a: pointbox.boxes_iou3d(a, a), fullgraph=True, backend="eager")
 with pointbox.backend("portable"):
     assert compiled(boxes).tolist() == [[1, 0.5], [0.5, 1]]
-""")
+""",
+    )
 
 
 def test_exported_program_runs_in_another_process(tmp_path):
@@ -191,7 +187,7 @@ import sys, torch, pointbox.torch
 given, wanted = torch.load(sys.argv[2])
 torch.testing.assert_close(torch.export.load(sys.argv[1]).module()(*given), wanted)
 """
-    python(code, tmp_path / "model.pt2", tmp_path / "case.pt")
+    python("-c", code, tmp_path / "model.pt2", tmp_path / "case.pt")
 
 
 @pytest.mark.parametrize("strict", [False, True])
@@ -287,6 +283,8 @@ def test_jacobians():
     wanted = torch.autograd.functional.jacobian(function, boxes)
     assert wanted.any()
     assert_close(torch.func.jacrev(function)(boxes), wanted)
+    with torch.no_grad():
+        assert_close(torch.func.jacrev(function)(boxes), wanted)
     assert_close(torch.autograd.functional.jacobian(function, boxes, vectorize=True), wanted)
 
 

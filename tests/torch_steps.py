@@ -1,5 +1,9 @@
 """A model that calls every fixed-shape function, for the tests of what PyTorch does to models."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,3 +79,17 @@ def with_gradients(results, given):
 
 def assert_equal(got, wanted):
     torch.testing.assert_close(got, wanted, rtol=0, atol=0)
+
+
+def python(*arguments):
+    """What a new Python process prints, in the project's folder. It must succeed."""
+    done = subprocess.run(
+        [sys.executable, *arguments],
+        cwd=Path(__file__).parents[1],
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == 0, done.stdout[-5000:] + done.stderr[-5000:]
+    return done.stdout

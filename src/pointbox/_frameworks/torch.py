@@ -24,7 +24,7 @@ from torch.compiler import is_dynamo_compiling
 
 from .._core.backend import BACKEND
 from .._core.memory import check_fits
-from .._core.operator import OPERATORS, Array, Flavour, Operator
+from .._core.operator import OPERATORS, Array, Flavour, Operator, Run
 from . import torch_library
 
 NAME = "PyTorch"
@@ -122,7 +122,7 @@ def run(operator: Operator, *arguments: Any) -> Sequence[Tensor]:
         elif kind not in _PLAIN_OPTIONS:
             return torch_library.call(operator, *arguments)
     if wanted and operator.gradient and torch.is_grad_enabled():
-        return _Recorded.apply(operator, *arguments)  # type: ignore[no-any-return,no-untyped-call]
+        return _record(operator, *arguments)
     return _compute(operator, arguments)
 
 
@@ -150,10 +150,10 @@ def _compute(operator: Operator, arguments: Sequence[Any]) -> Sequence[Tensor]:
     first = arguments[0]
     results, filled = [], False
     for shape, kind in operator.results(*arguments):
-        kind = _DTYPES.get(kind, kind)
+        wanted: Any = _DTYPES.get(kind, kind)
         if first.is_cpu:
-            check_fits(operator.name, shape, kind.itemsize)
-        results.append(first.new_empty(shape, dtype=kind))
+            check_fits(operator.name, shape, wanted.itemsize)
+        results.append(first.new_empty(shape, dtype=wanted))
         filled = filled or 0 not in shape
     if filled:
         fill(operator, arguments, results)
@@ -196,29 +196,22 @@ def _save(
     ctx.call = operator, options, BACKEND.get()
 
 
-def _backward(ctx: Any, *upstream: Any) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, *upstream: Any, run: Run = torch_library.call) -> tuple[Tensor | None, ...]:
     operator, options, backend = ctx.call
     if not operator.gradient:
         raise NotImplementedError("pointbox's operators have no second derivatives.")
     saved = ctx.saved_tensors
     arguments, results = (*saved[: -len(upstream)], *options), saved[-len(upstream) :]
+    if torch.is_grad_enabled():  # a second derivative must then fail, rather than count as zero
+        run = _Transformed.apply
     gradients = ()
     if any(gradient is not None for gradient in upstream):
         token = BACKEND.set(backend)  # a device's backward pass runs in another thread
         try:
-            gradients = operator.gradient(_run_backward, upstream, arguments, results)
+            gradients = operator.gradient(run, upstream, arguments, results)
         finally:
             BACKEND.reset(token)
     return *gradients, *[None] * (len(arguments) - len(gradients))
-
-
-def _run_backward(operator: Operator, *arguments: Any) -> Sequence[Tensor]:
-    """As `run`, but what it gives refuses to be differentiated, rather than count as constant."""
-    if torch.is_grad_enabled() and not is_dynamo_compiling():
-        return _Transformed.apply(operator, *arguments)  # type: ignore[no-any-return,no-untyped-call]
-    if is_dynamo_compiling() or _functorch.is_legacy_batchedtensor(arguments[0]):
-        return torch_library.call(operator, *arguments)
-    return run(operator, *arguments)
 
 
 class _Recorded(torch.autograd.Function):
@@ -232,21 +225,31 @@ class _Recorded(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *upstream: Any) -> tuple[Tensor | None, ...]:
-        return None, *_backward(ctx, *upstream)
+        # `is_grads_batched` uses an older vmap, which `run` does not look for.
+        batched = upstream[0] is not None and _functorch.is_legacy_batchedtensor(upstream[0])
+        return None, *_backward(ctx, *upstream, run=torch_library.call if batched else run)
 
 
-class _Transformed(_Recorded):
+# `Function.apply` first spends microseconds on the transforms that `run` has ruled out.
+_record: Run = super(torch.autograd.Function, _Recorded).apply
+
+
+class _Transformed(torch.autograd.Function):
     """The same in the slower form that ``torch.func`` needs, and registered gradients lack."""
 
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(operator: Operator, *arguments: Any) -> tuple[Tensor, ...]:  # type: ignore[override]
+    def forward(operator: Operator, *arguments: Any) -> tuple[Tensor, ...]:
         return torch_library.call(operator, *arguments)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
         _save(ctx, inputs[0], inputs[1:], output)
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Any) -> tuple[Tensor | None, ...]:
+        return None, *_backward(ctx, *upstream)
 
 
 for _operator in OPERATORS.values():

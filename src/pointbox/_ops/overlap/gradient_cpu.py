@@ -94,7 +94,10 @@ def _sum(
     """Queue each box's near pairs, and add them to its gradient in order, a vector at a time."""
     batch, rows, columns = weights.shape
     chunks = -(-rows // _CHUNK)
-    while (job := simd.next_job(counter)) < batch * chunks:
+    while True:
+        job = simd.next_job(counter)
+        if job >= batch * chunks:
+            break
         scene, top = job // chunks, job % chunks * _CHUNK
         mine, theirs, out = frames[scene], other_frames[scene], gradient[scene]
         count: Any = np.int64(0)
