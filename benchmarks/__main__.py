@@ -10,7 +10,7 @@ from pathlib import Path
 from . import cases, data, devices, results
 from .case import Options, Row, describe
 from .results import figure
-from .worker import measure
+from .worker import identify, measure
 
 _SECONDS = {"gpu": 0.15, "cpu": 0.4}
 
@@ -43,11 +43,9 @@ def main() -> int:
         try:
             row = worker.submit(measure, name, device, options, args.timeout).result()
         except Exception as error:  # it crashed or hung, or left its GPU unusable
-            print(f"{device} {name:<18} FAILED {describe(error)}", flush=True)
             worker.shutdown()
             worker = _new_worker()
-            failures += 1
-            continue
+            row = worker.submit(identify, name, device).result() | {"error": describe(error)}
         print(f"{device} {name:<18} {_summary(row)}", flush=True)
         for kernel, launches, microseconds in row.pop("kernels", ()):
             print(f"{microseconds:>20.1f} us {launches:>4.3g} x {kernel[:70]}", flush=True)

@@ -55,7 +55,7 @@ def _section(title: str, rows: Sequence[Row]) -> Iterator[str]:
         "Software": sorted(software),
         "Peers measured": sorted(versions) or ["none"],
         "Peers not installed, so not measured": sorted(absent),
-        "**A peer wins**": wins or ["on no case"],
+        "**A peer wins**": wins or (["on no case"] if versions else []),
         "**Floors and limits missed**": missed or ["none"],
         "**Failed**": failed,
     }

@@ -10,11 +10,12 @@ from .case import Options, Row, describe, version
 _SOFTWARE = {"gpu": ("torch", "triton"), "cpu": ("numpy", "numba")}
 
 
-def measure(name: str, device_name: str, options: Options, timeout: float) -> Row:
+def identify(name: str, device_name: str) -> Row:
+    """The part of a row that says what ran, and on what."""
     group, case = cases.collect()[name]
     device = devices.by_name(device_name)
     software = [f"{package} {version(package)}" for package in _SOFTWARE[device.name]]
-    row: Row = {
+    return {
         "case": name,
         "group": group,
         "work": case.work,
@@ -24,6 +25,11 @@ def measure(name: str, device_name: str, options: Options, timeout: float) -> Ro
         "data": data.SOURCE,
         "software": [f"Python {platform.python_version()}", *software],
     }
+
+
+def measure(name: str, device_name: str, options: Options, timeout: float) -> Row:
+    (_, case), device = cases.collect()[name], devices.by_name(device_name)
+    row = identify(name, device_name)
     faulthandler.dump_traceback_later(timeout, exit=True)
     try:
         row |= case.measure(device, options)
