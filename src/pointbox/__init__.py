@@ -1,6 +1,7 @@
 """Fast, exact geometry operators for 3D detectors."""
 
 from ._core.backend import backend
+from ._core.threads import get_num_threads, set_num_threads
 from ._ops.boxes.spec import box_corners, convert_boxes
 from ._ops.feature_sampling.spec import furthest_feature_sample, furthest_point_sample_with_dist
 from ._ops.gathering.spec import gather_points, interpolate_points
@@ -24,6 +25,7 @@ __all__ = [
     "furthest_point_sample",
     "furthest_point_sample_with_dist",
     "gather_points",
+    "get_num_threads",
     "interpolate_points",
     "knn",
     "nms3d",
@@ -32,5 +34,6 @@ __all__ = [
     "points_in_boxes",
     "points_in_boxes_all",
     "roipoint_pool3d",
+    "set_num_threads",
     "warmup",
 ]

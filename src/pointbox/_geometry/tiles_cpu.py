@@ -1,0 +1,227 @@
+"""Spatial tiles on a CPU: points sorted into runs of `TILE`, under a tree of bounding boxes.
+
+The tree is one table of nodes. With T tiles, node t < T bounds tile t, and node T + b bounds
+block b: the `LANES` nodes from ``b * LANES`` on, which one vector instruction tests together.
+The last block is the root, and its spare nodes bound nothing.
+
+To use it: `allocate`, `fill` (or write `xyz` and `index`), `sort`, `bound`, then `search`.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core import simd_cpu as simd
+from .._core.numba_jit import Strided, helper, inline
+from .._core.operator import Array
+from .._core.simd_cpu import LANES, load, maximum, minimum, store
+
+# Points in a tile. Smaller tiles fit a query more tightly; larger ones need fewer nodes. At most
+# 64, so that a tile's points are the bits of one integer.
+TILE = 64
+# One pass of the sort has at most 2^16 cells. More spare it a further pass, but leave the cache.
+_MAX_BITS = 16
+# The sort goes on into cells of more points than this. Fewer give tighter tiles and a longer sort.
+_MAX_CELL = TILE
+
+
+class Tiles(NamedTuple):
+    """The tiles of one cloud, and the scratch space to build and search them."""
+
+    xyz: Array  # (4, room): x, y, z of the sorted points, and a spare row
+    index: Array  # (3, room): where each point came from, and two spare rows
+    bounds: Array  # (6, nodes): the least x, y, z under each node, then the greatest
+    cells: Array  # the sort's counts
+    stack: Array  # the sort's runs still to do, or the blocks that a search has yet to visit
+
+
+def allocate(size: int, dtype: Any) -> Tiles:
+    """Room for a cloud of up to `size` points."""
+    tiles = size // TILE + 1
+    nodes = (tiles // (LANES - 1) + 1) * LANES
+    return Tiles(
+        np.empty((4, tiles * TILE), dtype),
+        np.empty((3, tiles * TILE), np.int32),
+        np.empty((6, nodes), dtype),
+        np.empty(min(2 * size, 1 << _MAX_BITS) + 3 * _MAX_BITS, np.int32),
+        np.empty(2 * (size // _MAX_CELL) + nodes, np.int32),
+    )
+
+
+@inline
+def shape_of(count: int) -> tuple[int, int]:
+    """The number of tiles that `count` points make, and the number of the root block."""
+    tiles = (count + TILE - 1) // TILE
+    return tiles, max(tiles - 2, 0) // (LANES - 1)
+
+
+@inline
+def is_finite(points: Strided, row: int) -> bool:
+    """Whether x, y and z all are."""
+    x, y, z = points[row, 0], points[row, 1], points[row, 2]
+    return (x - x) + (y - y) + (z - z) == 0  # type: ignore[no-any-return]
+
+
+@helper
+def fill(tiles: Tiles, points: Strided, start: int, stop: int) -> int:
+    """Take the finite points among rows `start` to `stop`, and count them."""
+    xyz, index = tiles.xyz, tiles.index
+    count = 0
+    for row in range(max(start, 0), stop):
+        if is_finite(points, row):
+            for axis in range(3):
+                xyz[axis, count] = points[row, axis]
+            index[0, count] = row
+            count += 1
+    return count
+
+
+@helper
+def sort(tiles: Tiles, count: int) -> None:
+    """Order the points along a Morton curve. Any order is correct; this one makes tiles small.
+
+    A counting sort puts them into a grid over their bounding box, and then does the same within
+    each crowded cell. So neither a far outlier nor a dense clump costs the rest its resolution.
+    """
+    xyz, index, cells, stack = tiles.xyz, tiles.index, tiles.cells, tiles.stack
+    stack[0], stack[1] = 0, count
+    top = 2 if count > _MAX_CELL else 0
+    while top:
+        top -= 2
+        start, stop = np.int64(stack[top]), np.int64(stack[top + 1])
+        size = _number_cells(tiles, start, stop)
+        if size == 1:
+            continue
+        run = range(np.uint64(start), np.uint64(stop))  # unsigned indices need no wrapping
+        simd.clear(cells, 0, size)
+        for i in run:
+            cells[np.uint32(index[1, i])] += 1
+        end = start
+        for cell in range(size):
+            held = cells[cell]
+            cells[cell] = end
+            if held > _MAX_CELL:
+                stack[top], stack[top + 1] = end, end + held
+                top += 2
+            end += held
+        for i in run:
+            key = np.uint32(index[1, i])
+            index[2, np.uint32(cells[key])] = i
+            cells[key] += 1
+        for axis in range(3):
+            for i in run:
+                xyz[3, i] = xyz[axis, np.uint32(index[2, i])]
+            simd.copy(xyz, (axis, start), xyz, (3, start), stop - start)
+        for i in run:
+            index[1, i] = index[0, np.uint32(index[2, i])]
+        simd.copy(index, (0, start), index, (1, start), stop - start)
+
+
+@inline
+def _span(rows: Array, low_row: int, high_row: int, start: int, stop: int) -> tuple[Any, Any]:
+    """The least of one row and the greatest of another, over at least `LANES` columns."""
+    low, high = load(rows, (low_row, stop - LANES)), load(rows, (high_row, stop - LANES))
+    for i in range(start, stop - LANES, LANES):
+        low = minimum(low, load(rows, (low_row, i)))
+        high = maximum(high, load(rows, (high_row, i)))
+    return simd.least(low), simd.greatest(high)
+
+
+@helper
+def _number_cells(tiles: Tiles, start: int, stop: int) -> int:
+    """Write each point's cell to ``index[1]``, and give the number of cells: about one a point."""
+    xyz, index, places = tiles.xyz, tiles.index, tiles.cells
+    x0, x1 = _span(xyz, 0, 0, start, stop)
+    y0, y1 = _span(xyz, 1, 1, start, stop)
+    z0, z1 = _span(xyz, 2, 2, start, stop)
+    lows = (0.5 * x0, 0.5 * y0, 0.5 * z0)  # halved, so that no difference overflows
+    sides = (0.5 * x1 - lows[0], 0.5 * y1 - lows[1], 0.5 * z1 - lows[2])
+    x, y, z = sides
+    if x + y + z < 1e-30:  # all on one spot, or too close to divide by
+        return 1
+
+    # Each bit of a cell's number, from the highest down, halves the side that is then longest.
+    total = 1
+    while total < _MAX_BITS and 2 << total <= stop - start:
+        total += 1
+    x_bits = y_bits = z_bits = 0
+    for bit in range(total - 1, -1, -1):
+        if x >= y and x >= z:
+            places[x_bits] = bit
+            x, x_bits = 0.5 * x, x_bits + 1
+        elif y >= z:
+            places[_MAX_BITS + y_bits] = bit
+            y, y_bits = 0.5 * y, y_bits + 1
+        else:
+            places[2 * _MAX_BITS + z_bits] = bit
+            z, z_bits = 0.5 * z, z_bits + 1
+
+    simd.clear(index, (1, start), stop - start)
+    for axis in range(3):
+        bits = (x_bits, y_bits, z_bits)[axis]
+        low, scale = lows[axis], (1 << bits) / sides[axis]
+        for step in range(start, stop if bits else start, LANES):
+            i = min(step, stop - LANES)
+            offset = (0.5 * load(xyz, (axis, i)) - low) * scale
+            column = simd.convert(minimum(maximum(offset, 0), (1 << bits) - 1), index)
+            cell = load(index, (1, i))
+            for k in range(bits):
+                bit = bits - 1 - k
+                cell |= (column & (1 << bit)) << (places[axis * _MAX_BITS + k] - bit)
+            store(index, (1, i), cell)
+    return 1 << total
+
+
+@helper
+def bound(tiles: Tiles, count: int) -> None:
+    """Build the tree over at least one point. The last tile is filled up with its last point."""
+    xyz, index, bounds = tiles.xyz, tiles.index, tiles.bounds
+    size = shape_of(count)[0]
+    for i in range(count, size * TILE):
+        for axis in range(3):
+            xyz[axis, i] = xyz[axis, count - 1]
+        index[0, i] = index[0, count - 1]
+    for axis in range(3):
+        for tile in range(size):
+            low, high = _span(xyz, axis, axis, tile * TILE, (tile + 1) * TILE)
+            bounds[axis, tile], bounds[3 + axis, tile] = low, high
+    bound_blocks(bounds, count)
+
+
+@helper
+def bound_blocks(bounds: Array, count: int) -> None:
+    """Build the nodes above the tiles, from the tiles' bounds."""
+    size, root = shape_of(count)
+    for axis in range(3):
+        for block in range(root):
+            low, high = _span(bounds, axis, 3 + axis, block * LANES, (block + 1) * LANES)
+            bounds[axis, size + block], bounds[3 + axis, size + block] = low, high
+        for node in range(size + root, (root + 1) * LANES):
+            bounds[axis, node] = bounds[3 + axis, node] = math.nan
+
+
+@inline
+def search(tiles: Tiles, count: int, low: Any, high: Any, found: Array) -> int:
+    """List in `found` the tiles that meet the upright box from `low` to `high`, and count them."""
+    bounds, stack = tiles.bounds, tiles.stack
+    size, root = shape_of(count)
+    stack[0] = root
+    top, hits = 1, 0
+    while top:
+        top -= 1
+        first = stack[top] * LANES
+        meets = (load(bounds, (0, first)) <= high[0]) & (load(bounds, (3, first)) >= low[0])
+        meets &= (load(bounds, (1, first)) <= high[1]) & (load(bounds, (4, first)) >= low[1])
+        meets &= (load(bounds, (2, first)) <= high[2]) & (load(bounds, (5, first)) >= low[2])
+        mask = simd.bits(meets)
+        while mask:
+            node = first + simd.lowest_bit(mask)
+            mask &= mask - 1
+            if node < size:
+                found[hits] = node
+                hits += 1
+            else:
+                stack[top] = node - size
+                top += 1
+    return hits

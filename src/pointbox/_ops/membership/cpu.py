@@ -1,0 +1,102 @@
+"""Points in boxes on a CPU: each job sorts a run of points into tiles, which each box searches."""
+
+import numpy as np
+
+from ..._core import simd_cpu as simd
+from ..._core.numba_jit import Strided, kernel
+from ..._core.operator import Array
+from ..._core.simd_cpu import LANES
+from ..._core.threads import spread, threads_for
+from ..._geometry import tiles_cpu
+from ..._geometry.boxes_cpu import VOLUME, holds, is_solid, region_of
+from ..._geometry.tiles_cpu import TILE, Tiles
+
+# Points in one job. Few sort within the cache and balance the threads; many share each box's
+# search.
+_CHUNK = 4096
+# The sort costs about as much as testing every point against this many boxes.
+_BOXES_WORTH_A_SORT = 32
+# A box's bounds grow by more than the rounding of the test for a point.
+_SLACK = 1e-5
+
+
+def first_box(points: Array, boxes: Array, first: Array) -> None:
+    _launch(points, boxes, first, np.empty((0, 0, 0), bool))
+
+
+def all_boxes(points: Array, boxes: Array, inside: Array) -> None:
+    _launch(points, boxes, np.empty((0, 0), np.int64), inside)
+
+
+def _launch(points: Array, boxes: Array, first: Array, inside: Array) -> None:
+    batch, size, _ = points.shape
+
+    def work(counter: Array) -> None:
+        tiles = tiles_cpu.allocate(min(size, _CHUNK), points.dtype)
+        near, wanted = np.empty(_CHUNK // TILE, np.int32), np.empty(_CHUNK // TILE, np.int64)
+        _find_members(counter, tiles, near, wanted, points, boxes, first, inside)
+
+    cost = batch * size * (10 + boxes.shape[1] / 20)
+    spread(work, threads_for(batch * -(-size // _CHUNK), cost))
+
+
+@kernel
+def _find_members(
+    counter: Array,
+    tiles: Tiles,
+    near: Array,
+    wanted: Array,
+    points: Strided,
+    boxes: Strided,
+    first: Array,
+    inside: Array,
+) -> None:
+    """Fill whichever of `first` and `inside` is not empty."""
+    (batch, size, _), box_count = points.shape, boxes.shape[1]
+    chunks = -(-size // _CHUNK)
+    while True:
+        job = simd.next_job(counter)
+        if job >= batch * chunks:
+            return
+        b, start = job // chunks, job % chunks * _CHUNK
+        stop = min(start + _CHUNK, size)
+        if len(first):
+            for i in range(start, stop):
+                first[b, i] = -1
+        else:
+            simd.clear(inside, (b, start, 0), (stop - start) * box_count)
+        count = tiles_cpu.fill(tiles, points[b], start, stop)
+        if not count:
+            continue
+        if box_count >= _BOXES_WORTH_A_SORT:
+            tiles_cpu.sort(tiles, count)
+        tiles_cpu.bound(tiles, count)
+        for tile in range(len(wanted)):
+            wanted[tile] = -1  # a bit for each point that may take another box
+
+        for box in range(box_count):
+            if not is_solid(boxes[b, box], VOLUME):
+                continue
+            region = region_of(boxes[b, box], 0.0)
+            x, y, z, half_x, half_y, half_z, cos, sin = region
+            cos, sin = abs(cos) + _SLACK, abs(sin) + _SLACK
+            dx, dy = half_x * cos + half_y * sin, half_x * sin + half_y * cos
+            dz = half_z * (1 + _SLACK)
+            low, high = (x - dx, y - dy, z - dz), (x + dx, y + dy, z + dz)
+            for hit in range(tiles_cpu.search(tiles, count, low, high, near)):
+                tile = near[hit]
+                if not wanted[tile]:
+                    continue
+                mask = 0
+                for step in range(TILE // LANES):
+                    mask |= holds(region, tiles.xyz, tile * TILE + step * LANES) << (step * LANES)
+                mask &= wanted[tile]
+                if len(first):
+                    wanted[tile] &= ~mask
+                while mask:
+                    point = np.uint32(tiles.index[0, tile * TILE + simd.lowest_bit(mask)])
+                    mask &= mask - 1
+                    if len(first):
+                        first[b, point] = box
+                    else:
+                        inside[b, point, box] = True

@@ -1,0 +1,162 @@
+"""Box overlap on a CPU: cull each row by bounding circles, and clip the survivors in SIMD."""
+
+import numpy as np
+
+from ..._core import simd_cpu as simd
+from ..._core.numba_jit import Strided, inline, kernel
+from ..._core.operator import Array
+from ..._core.simd_cpu import LANES, load, store
+from ..._core.threads import spread, threads_for
+from ..._geometry.boxes_cpu import (
+    FRAME,
+    MEASURES,
+    X,
+    Y,
+    gather_frames,
+    measure_pairs,
+    repeat_frame,
+    write_frame,
+)
+
+# Columns culled into one bit mask. The loop over a mask's bits ends in a mispredicted branch, so
+# masks are as wide as an integer.
+_WORD = 64
+# A job is a block of the result. Its columns' frames should stay in the cache while its rows pass
+# over them, and small jobs balance the threads; large ones are drawn less often.
+_ROWS, _COLUMNS = 16, 4096
+# Boxes, or aligned pairs, in one job: the same trade.
+_CHUNK = 256
+# Circles grow by more than the rounding of the test between them.
+_SLACK = 1 + 1e-5
+
+
+def overlap_boxes(a: Array, b: Array, measure: str, aligned: bool, result: Array) -> None:
+    (batch, rows, _), columns = a.shape, b.shape[1]
+    kind = MEASURES[measure]
+    if aligned:
+
+        def pairs(counter: Array) -> None:
+            frames, lanes = np.zeros((2, LANES, FRAME)), np.arange(LANES, dtype=np.int32)
+            _measure_aligned(counter, a, b, kind, frames, lanes, np.empty(LANES, a.dtype), result)
+
+        spread(pairs, threads_for(-(-result.size // _CHUNK), 80 * result.size))
+        return
+
+    # Both sets go in one table: the rows, then the columns. A cull may read a word past its end.
+    frames = np.empty((batch, rows + columns, FRAME))
+    circles = np.empty((batch, 3, rows + columns + _WORD), a.dtype)
+    boxes = batch * (rows + columns)
+    spread(
+        lambda counter: _describe(counter, a, b, kind, frames, circles),
+        threads_for(boxes // _CHUNK, 30 * boxes),
+    )
+
+    def blocks(counter: Array) -> None:
+        near = np.empty(_COLUMNS + LANES, np.int32)
+        _measure_blocks(counter, frames, circles, kind, near, np.empty(LANES, a.dtype), result)
+
+    jobs = batch * -(-rows // _ROWS) * -(-columns // _COLUMNS)
+    spread(blocks, threads_for(jobs, result.size + 50 * batch * rows))
+
+
+@kernel
+def _describe(
+    counter: Array, a: Strided, b: Strided, measure: int, frames: Array, circles: Array
+) -> None:
+    batch, size, _ = frames.shape
+    rows, chunks = a.shape[1], -(-size // _CHUNK)
+    while True:
+        job = simd.next_job(counter)
+        if job >= batch * chunks:
+            return
+        scene, start = job // chunks, job % chunks * _CHUNK
+        for i in range(start, min(start + _CHUNK, size)):
+            frame = frames[scene, i]
+            radius = write_frame(a[scene, i] if i < rows else b[scene, i - rows], measure, frame)
+            circles[scene, 0, i], circles[scene, 1, i] = frame[X], frame[Y]
+            circles[scene, 2, i] = _SLACK * radius
+
+
+@kernel
+def _measure_blocks(
+    counter: Array,
+    frames: Array,
+    circles: Array,
+    measure: int,
+    near: Array,
+    values: Array,
+    result: Array,
+) -> None:
+    batch, rows, columns = result.shape
+    down, across = -(-rows // _ROWS), -(-columns // _COLUMNS)
+    while True:
+        job = simd.next_job(counter)
+        if job >= batch * down * across:
+            return
+        scene, top, left = (
+            job // (down * across),
+            job // across % down * _ROWS,
+            job % across * _COLUMNS,
+        )
+        width = min(_COLUMNS, columns - left)
+        table = frames[scene]
+        for row in range(top, min(top + _ROWS, rows)):
+            out = result[scene, row]
+            simd.clear(out, left, width)
+            count = _cull(circles[scene], row, rows + left, rows + left + width, near)
+            store(near, count, row)  # fills the last vector
+            box = repeat_frame(table, row)
+            for start in range(0, count, LANES):
+                others = gather_frames(table, near, start, measure)
+                store(values, 0, measure_pairs(box, others, measure, values))
+                for lane in range(min(LANES, count - start)):
+                    out[np.uint64(near[np.uint64(start + lane)] - rows)] = values[lane]
+
+
+@inline
+def _cull(circles: Array, box: int, start: int, stop: int, near: Array) -> int:
+    """List the boxes from `start` to `stop` not known to be apart from `box`, and count them."""
+    x, y, radius = circles[0, box], circles[1, box], circles[2, box]
+    count = 0
+    for word in range(start, stop, _WORD):
+        apart = -1 << (stop - word) if stop - word < _WORD else 0
+        for step in range(_WORD // LANES):
+            i = word + step * LANES
+            dx, dy = load(circles, (0, i)) - x, load(circles, (1, i)) - y
+            reach = load(circles, (2, i)) + radius
+            apart |= simd.bits(dx * dx + dy * dy > reach * reach) << (step * LANES)
+        mask = ~apart
+        while mask:
+            near[np.uint64(count)] = word + simd.lowest_bit(mask)
+            mask &= mask - 1
+            count += 1
+    return count
+
+
+@kernel
+def _measure_aligned(
+    counter: Array,
+    a: Strided,
+    b: Strided,
+    measure: int,
+    frames: Array,
+    lanes: Array,
+    values: Array,
+    result: Array,
+) -> None:
+    batch, size = result.shape
+    chunks = -(-size // _CHUNK)
+    while True:
+        job = simd.next_job(counter)
+        if job >= batch * chunks:
+            return
+        scene, first = job // chunks, job % chunks * _CHUNK
+        for start in range(first, min(first + _CHUNK, size), LANES):
+            count = min(LANES, size - start)
+            for lane in range(count):
+                write_frame(a[scene, start + lane], measure, frames[0, lane])
+                write_frame(b[scene, start + lane], measure, frames[1, lane])
+            left = gather_frames(frames[0], lanes, np.int64(0), measure)
+            right = gather_frames(frames[1], lanes, np.int64(0), measure)
+            store(values, 0, measure_pairs(left, right, measure, values))
+            simd.copy(result, (scene, start), values, 0, count)
