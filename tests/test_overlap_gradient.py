@@ -40,9 +40,9 @@ def assert_close(got, wanted):
 
 
 @every_measure
-@pytest.mark.parametrize(("rows", "columns"), [(5, 35), large(70, 33)])
-def test_pairwise(ops, dtype, kind, rows, columns):
-    boxes = np.stack([proposals(rows + columns, seed=seed, crowd=25)[0] for seed in range(2)])
+@pytest.mark.parametrize(("rows", "columns", "crowd"), [(4, 34, 2), large(70, 33, 25)])
+def test_pairwise(ops, dtype, kind, rows, columns, crowd):
+    boxes = np.stack([proposals(rows + columns, seed=seed, crowd=crowd)[0] for seed in range(2)])
     a, b = boxes[:, :rows].astype(dtype), boxes[:, rows:].astype(dtype)
     upstream = features(2, rows, columns, dtype=dtype)
     got = gradients(ops, kind, a, b, upstream, aligned=False)

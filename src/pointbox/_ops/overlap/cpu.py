@@ -17,6 +17,7 @@ from ..._geometry.boxes_cpu import (
     repeat_frame,
     write_frame,
 )
+from .gradient_cpu import overlap_boxes_backward as overlap_boxes_backward
 
 # Columns culled into one bit mask. The loop over a mask's bits ends in a mispredicted branch, so
 # masks are as wide as an integer.
