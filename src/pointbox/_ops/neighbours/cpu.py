@@ -1,0 +1,195 @@
+"""Neighbour search on a CPU. A job is a run of queries that lie near each other."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..._core import simd_cpu as simd
+from ..._core.numba_jit import Strided, inline, kernel, length_of, optional
+from ..._core.operator import Array
+from ..._core.simd_cpu import LANES
+from ..._core.threads import spread, threads_for
+from ..._geometry.tiles_cpu import TILE, is_finite
+from . import walk_cpu
+from .forest_cpu import Forest, plant
+from .walk_cpu import Walk, in_shell, search, squared_distances
+
+_QUERIES = 64  # in a job
+# A ball query scans in index order while that pays: for this many points, and as many more for
+# each neighbour found. That is about what one neighbour costs in the tree.
+_PATIENCE = 128
+# It only scans, and builds no tree, for up to this many points or this many queries.
+_FEW_POINTS, _FEW_QUERIES = 2048, 128
+
+
+def search_ball(
+    points: Array,
+    queries: Array,
+    lengths: Array | None,
+    query_lengths: Array | None,
+    radius: float,
+    min_radius: float,
+    k: int,
+    indices: Array,
+    count: Array,
+) -> None:
+    with np.errstate(all="ignore"):
+        inner, outer = np.array([min_radius, radius]).astype(points.dtype) ** 2
+        shell = (inner, np.nextafter(outer, outer.dtype.type(0)))  # both bounds are included
+    batch, size, _ = points.shape
+    xyz = np.empty((batch, 3, -(-size // TILE) * TILE), points.dtype)
+    spread(
+        lambda counter: _transpose(counter, points, optional(lengths), xyz),
+        threads_for(batch, 2 * batch * size),
+    )
+    # Ranking k points in the tree costs about as much as scanning k * k.
+    only_scan = size <= max(_FEW_POINTS, k * k) or count.shape[1] <= _FEW_QUERIES
+    forests = plant(points[:, :0] if only_scan else points, queries, lengths, query_lengths)
+    patience = size if only_scan else _PATIENCE + k
+    arguments = (*forests, queries, optional(query_lengths), xyz, patience, shell, indices, count)
+    spread(
+        lambda counter: _ball(counter, walk_cpu.allocate(min(k, size), points.dtype), *arguments),
+        threads_for(count.size, count.size * (5 * k + (size / 8 if only_scan else 300))),
+    )
+
+
+@kernel
+def _transpose(counter: Array, points: Strided, lengths: Strided, xyz: Array) -> None:
+    while True:
+        b = simd.next_job(counter)
+        if b >= len(points):
+            return
+        length = length_of(lengths, b, points.shape[1])
+        for i in range(xyz.shape[2]):
+            for axis in range(3):
+                xyz[b, axis, i] = points[b, i, axis] if i < length else math.nan
+
+
+@kernel
+def _ball(
+    counter: Array,
+    walk: Walk,
+    forest: Forest,
+    ordered: Forest,
+    queries: Strided,
+    query_lengths: Strided,
+    xyz: Array,
+    patience: int,
+    shell: tuple[float, float],
+    indices: Array,
+    counts: Array,
+) -> None:
+    batch, count, k = indices.shape
+    while True:
+        b, start, stop = _next_queries(counter, count)
+        if b >= batch:
+            return
+        for query in range(start, stop):
+            if query >= length_of(query_lengths, b, count) or not is_finite(queries[b], query):
+                counts[b, query] = 0
+                for slot in range(k):
+                    indices[b, query, slot] = -1
+        for position in range(start, min(stop, ordered.counts[b])):
+            query, centre = _query_at(ordered, b, position)
+            row = indices[b, query]
+            found = _scan(xyz[b], centre, shell, patience, row)
+            if found < 0:
+                found = search(walk, forest, b, centre, shell, xyz.dtype.type(0), k)
+                for slot in range(found):
+                    row[slot] = walk.index[0, slot]
+            counts[b, query] = found
+            first = row[0] if found else -1
+            for slot in range(np.uint64(found), np.uint64(k)):
+                row[slot] = first
+
+
+@inline
+def _scan(xyz: Array, centre: Any, shell: Any, patience: int, found: Array) -> int:
+    """List the first points in a shell and count them, or give -1 if they come too rarely."""
+    count = 0
+    for start in range(0, xyz.shape[1], TILE):
+        if start >= patience * (count + 1):
+            return -1
+        mask = 0
+        for step in range(0, TILE, LANES):
+            squared = squared_distances(xyz, start + step, centre)
+            mask |= in_shell(squared, squared, shell) << step
+        while mask:
+            found[count] = start + simd.lowest_bit(mask)
+            mask &= mask - 1
+            count += 1
+            if count == len(found):
+                return count
+    return count
+
+
+def search_nearest(
+    points: Array,
+    queries: Array,
+    lengths: Array | None,
+    query_lengths: Array | None,
+    k: int,
+    indices: Array,
+    distances: Array,
+) -> None:
+    forests = plant(points, queries, lengths, query_lengths)
+    arguments = (*forests, queries, optional(query_lengths), indices, distances)
+    spread(
+        lambda counter: _nearest(counter, walk_cpu.allocate(k, points.dtype), *arguments),
+        threads_for(indices.size // k, indices.size // k * (200 + 30 * k)),
+    )
+
+
+@kernel
+def _nearest(
+    counter: Array,
+    walk: Walk,
+    forest: Forest,
+    ordered: Forest,
+    queries: Strided,
+    query_lengths: Strided,
+    indices: Array,
+    distances: Array,
+) -> None:
+    """Each search is first tried within a reach guessed from the last, and widened if need be."""
+    batch, count, k = indices.shape
+    real = distances.dtype.type
+    margin = real(1.4 + 6 / k)  # the fewer the neighbours, the more their distances vary
+    while True:
+        b, start, stop = _next_queries(counter, count)
+        if b >= batch:
+            return
+        for query in range(start, stop):
+            if query >= length_of(query_lengths, b, count) or not is_finite(queries[b], query):
+                for slot in range(k):
+                    indices[b, query, slot], distances[b, query, slot] = -1, math.inf
+        reach = real(math.inf)
+        for position in range(start, min(stop, ordered.counts[b])):
+            query, centre = _query_at(ordered, b, position)
+            for widen in (real(4), real(4), real(math.inf), real(0)):
+                found = search(walk, forest, b, centre, None, reach, k)
+                if found == k or reach == math.inf:
+                    break
+                reach = reach * widen if reach else real(math.inf)
+            for slot in range(found):
+                indices[b, query, slot] = walk.index[0, slot]
+                distances[b, query, slot] = math.sqrt(walk.keys[0, slot])
+            for slot in range(found, k):
+                indices[b, query, slot], distances[b, query, slot] = -1, math.inf
+            if found == k:
+                reach = walk.keys[0, k - 1] * margin
+
+
+@inline
+def _next_queries(counter: Array, count: int) -> tuple[int, int, int]:
+    """A cloud, which is past the batch when no job is left, and a run of its `count` queries."""
+    b, run = divmod(simd.next_job(counter), -(-count // _QUERIES))
+    return b, run * _QUERIES, min((run + 1) * _QUERIES, count)
+
+
+@inline
+def _query_at(ordered: Forest, b: int, position: int) -> tuple[int, Any]:
+    xyz = ordered.xyz
+    centre = xyz[b, 0, position], xyz[b, 1, position], xyz[b, 2, position]
+    return ordered.index[b, 0, position], centre

@@ -1,0 +1,185 @@
+"""One query's walk down a tree of tiles, for the k points with the least ``(key, index)``.
+
+For nearest neighbours the key is the squared distance. In a ball all keys are 0, so the index
+decides. A node's pair is the squared gap to its box and the lowest index under it. Rounding is
+monotonic, so no point under the node has a lesser pair, and a node that cannot beat the k-th best
+point is skipped.
+
+Points that may be among the best are only listed. When the list grows long it is ranked by
+comparing all pairs, which unlike a heap has no branches to mispredict, and merged with the best.
+
+A `shell` is the least and greatest squared distance of a ball's points, or None for nearest
+neighbours. Numba compiles the two cases apart.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._core import simd_cpu as simd
+from ..._core.numba_jit import helper, inline
+from ..._core.operator import Array
+from ..._core.simd_cpu import LANES, Vector, load, maximum, minimum, store, where
+from ..._geometry.tiles_cpu import TILE, shape_of
+from .forest_cpu import NOBODY, Forest
+
+_LEVELS = 10  # enough for the tree of the largest cloud
+# Listed points that start a merge. Fewer skip more nodes and are quicker to rank; more merge less.
+_ENOUGH = 32
+_BEST, _LISTED, _RANKED = range(3)
+
+
+class Walk(NamedTuple):
+    """One thread's scratch space."""
+
+    keys: Array  # (3, room): the best points in order, those listed since, and those in order
+    index: Array  # (3, room): likewise
+    ranks: Array  # (LANES,)
+    squares: Array  # (TILE,): for the tile or block at hand
+    gaps: Array  # the stack of nodes to visit, with the most promising on top
+    nodes: Array
+
+
+def allocate(k: int, dtype: Any) -> Walk:
+    """Room to search for `k` points."""
+    room = (3, k + _ENOUGH + TILE + LANES)
+    return Walk(
+        np.zeros(room, dtype),
+        np.empty(room, np.int32),
+        np.empty(LANES, np.int32),
+        np.empty(TILE, dtype),
+        np.empty(_LEVELS * LANES, dtype),
+        np.empty(_LEVELS * LANES, np.int64),
+    )
+
+
+@inline
+def search(
+    walk: Walk, forest: Forest, b: int, centre: Any, shell: Any, reach: float, k: int
+) -> int:
+    """Put up to `k` points with keys of at most `reach` in the walk's first row, and count them."""
+    keys, index, _, squares, gaps, nodes = walk
+    xyz, bounds, lowest = forest.xyz[b], forest.bounds[b], forest.lowest[b]
+    origins = forest.index[b, 0]
+    size, root = shape_of(forest.counts[b])
+    found, listed, last = 0, 0, NOBODY
+    node, top = size + root, 0
+    while size:
+        if node >= size:
+            first, bottom = (node - size) * LANES, top
+            near, far = _box_distances(bounds, first, centre)
+            if shell is None:
+                store(squares, 0, near)
+                mask = simd.bits(near <= reach)
+            else:
+                mask = in_shell(near, far, shell) & simd.bits(load(lowest, first) < last)
+            while mask:
+                lane, place = simd.lowest_bit(mask), top
+                mask &= mask - 1
+                gap, low = squares[lane] if shell is None else reach, lowest[first + lane]
+                while place > bottom and _precedes(
+                    gaps[place - 1], lowest[nodes[place - 1]], gap, low
+                ):
+                    gaps[place], nodes[place] = gaps[place - 1], nodes[place - 1]
+                    place -= 1
+                gaps[place], nodes[place] = gap, first + lane
+                top += 1
+        else:
+            mask = 0
+            for step in range(0, TILE, LANES):
+                squared = squared_distances(xyz, node * TILE + step, centre)
+                if shell is None:
+                    store(squares, step, squared)
+                    mask |= simd.bits(squared <= reach) << step
+                else:
+                    early = simd.bits(load(origins, node * TILE + step) < last)
+                    mask |= (in_shell(squared, squared, shell) & early) << step
+            while mask:
+                lane = simd.lowest_bit(mask)
+                mask &= mask - 1
+                if shell is None:
+                    keys[_LISTED, np.uint64(listed)] = squares[lane]
+                index[_LISTED, np.uint64(listed)] = origins[np.uint64(node * TILE + lane)]
+                listed += 1
+
+        top -= 1
+        if listed >= _ENOUGH:
+            found, listed = min(_merge(walk, found, listed, shell), k), 0
+            if found == k:
+                reach, last = keys[_BEST, k - 1], index[_BEST, k - 1]
+        while top >= 0 and not _precedes(gaps[top], lowest[nodes[top]], reach, last):
+            top -= 1
+        if top < 0:
+            break
+        node = nodes[top]
+    return min(_merge(walk, found, listed, shell), k)
+
+
+@helper
+def _merge(walk: Walk, found: int, listed: int, shell: Any) -> int:
+    """Sort the listed points in among the best, and give their joint number."""
+    keys, index, ranks = walk.keys, walk.index, walk.ranks
+    target = _RANKED if found else _BEST
+    for first in range(0, listed, LANES):
+        these_keys, these = load(keys, (_LISTED, first)), load(index, (_LISTED, first))
+        rank = simd.splat(np.int32(0))
+        for other in range(np.uint64(listed)):
+            if shell is None:
+                before = _precedes(keys[_LISTED, other], index[_LISTED, other], these_keys, these)
+            else:
+                before = index[_LISTED, other] < these
+            rank = where(before, rank + 1, rank)
+        store(ranks, 0, rank)
+        for lane in range(min(LANES, listed - first)):
+            place, source = np.uint32(ranks[lane]), np.uint64(first + lane)
+            keys[target, place], index[target, place] = (
+                keys[_LISTED, source],
+                index[_LISTED, source],
+            )
+
+    old, new = found, listed if found else 0
+    while new:  # from the back, so that nothing is overwritten before it has moved
+        i, j, place = np.uint64(max(old - 1, 0)), np.uint64(new - 1), np.uint64(old + new - 1)
+        if shell is None:
+            moves = _precedes(keys[_RANKED, j], index[_RANKED, j], keys[_BEST, i], index[_BEST, i])
+        else:
+            moves = index[_RANKED, j] < index[_BEST, i]
+        moves &= old > 0
+        row, source = (_BEST, i) if moves else (_RANKED, j)
+        keys[_BEST, place], index[_BEST, place] = keys[row, source], index[row, source]
+        old, new = old - moves, new - 1 + moves
+    return found + listed
+
+
+@inline
+def _precedes(key: Any, index: Any, other_key: Any, other_index: Any) -> Any:
+    return (key < other_key) | ((key == other_key) & (index < other_index))
+
+
+@inline
+def squared_distances(xyz: Array, start: int, centre: Any) -> Vector:
+    """From `centre` to the points from column `start` on."""
+    dx, dy = load(xyz, (0, start)) - centre[0], load(xyz, (1, start)) - centre[1]
+    dz = load(xyz, (2, start)) - centre[2]
+    return (dx * dx + dy * dy) + dz * dz
+
+
+@inline
+def in_shell(near: Vector, far: Vector, shell: Any) -> int:
+    """A bit for each range of squared distances that meets the shell or starts at 0."""
+    mask: int = simd.bits(near <= shell[1])
+    if shell[0] > 0:
+        mask &= simd.bits(far >= shell[0]) | simd.bits(near == 0)
+    return mask
+
+
+@inline
+def _box_distances(bounds: Array, first: int, centre: Any) -> tuple[Vector, Vector]:
+    """The squared distances to the nearest and furthest points of boxes. NaN for spare nodes."""
+    near = far = simd.splat(bounds.dtype.type(0))
+    for axis in range(3):
+        below = load(bounds, (axis, first)) - centre[axis]
+        above = centre[axis] - load(bounds, (3 + axis, first))
+        gap, span = maximum(0, maximum(below, above)), minimum(below, above)
+        near, far = near + gap * gap, far + span * span
+    return near, far
