@@ -15,7 +15,9 @@ from torch_steps import STEPS, assert_equal, inputs, model, with_gradients
 
 def assert_same_pass(got, wanted):
     """Gradients may be summed in another order."""
-    assert_close(got, wanted, rtol=1e-3, atol=1e-3)
+    for array, other in zip(got, wanted, strict=True):
+        slack = 1e-3 if array.is_floating_point() else 0
+        assert_close(array, other, rtol=slack, atol=slack)
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def register(
     backward: Callable[..., tuple[Tensor | None, ...]],
 ) -> None:
     """Define ``torch.ops.pointbox.<name>`` on every device, with its fake, gradient and vmap."""
-    _LIBRARY.define(_schema(operator), tags=torch.Tag.pt2_compliant_tag)  # type: ignore[no-untyped-call]
+    _LIBRARY.define(_schema(operator), tags=[torch.Tag.pt2_compliant_tag])  # type: ignore[no-untyped-call]
     overload = _OVERLOADS[operator.name] = getattr(torch.ops.pointbox, operator.name).default
 
     def kernel(*arguments: Any) -> Any:
