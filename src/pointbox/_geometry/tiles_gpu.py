@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._core.triton_jit import Kernel, ceil_div
 from .lanes_gpu import INF, clamp, nan_like, valid_rows
+from .order_gpu import highest_first
 from .points_gpu import load_points, squared
 
 # Up to this many points, a grid of 1,024 cells a side is fine enough, and its codes sort twice as
@@ -40,7 +41,7 @@ def make_tiles(points: Tensor, lengths: Tensor | None, tile: int) -> Tiles:
     codes = points.new_empty((batch, size), dtype=torch.int32 if coarse else torch.int64)
     total, groups = ceil_div(size, tile), ceil_div(size, GROUP.value)
     _encode(batch * groups, points, lengths, codes, size, width, 10 if coarse else 20, num_warps=8)
-    order = codes.argsort(dim=1)
+    order = highest_first(codes)
     arrays = (
         points.new_empty((batch, 3, total * tile)),
         points.new_empty((batch, total * tile), dtype=torch.int32),
@@ -98,8 +99,7 @@ def _encode(points, lengths, codes, size: tl.int32, width: tl.int64, LEVELS: tl.
         tl.zeros((GROUP,), codes.dtype.element_ty),
         LEVELS,
     )
-    last = tl.full((), 1 << (3 * LEVELS), code.dtype)
-    tl.store(codes + scene * size + point, tl.where(real, code, last), point < size)
+    tl.store(codes + scene * size + point, tl.where(real, code, -1), point < size)
 
 
 @triton.jit

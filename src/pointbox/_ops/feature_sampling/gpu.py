@@ -1,23 +1,24 @@
 """Sampling by features or from a matrix on a GPU, one pick at a time.
 
-Several programs may share a cloud. After each pick they post their best points and wait for each
-other, so they are launched to run all at once.
+A program keeps its share of a cloud's distances in registers. Programs that share a cloud post
+their best points after each pick and wait for each other, so they are launched to run all at once.
 """
 
-import torch
+from typing import Any
+
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from ..._core.triton_jit import Kernel, ceil_div, packed, processors
-from ..._geometry.lanes_gpu import INF, clamp, finite, first, valid_rows
+from ..._geometry.lanes_gpu import INF, anywhere, as_integer, clamp, finite, first, valid_rows
+from . import portable
 
-# Points that a program takes at once, and its warps. A feature distance is a long chain of sums,
-# so each thread has one point and a cloud is spread wide. A matrix row is too little work to share.
-_FEATURES, _MATRIX = (128, 4), (4096, 16)
-_MOST_SHARES = tl.constexpr(128)
+# Points for each program. A feature distance is a long chain of sums, so features take the
+# smallest block that the GPU has enough processors for. A matrix row is too little work to share.
+_BLOCKS = (256, 1024, 4096, 16384)
+_THREADS = tl.constexpr(256)  # each reads one program's post
 _NONE = tl.constexpr(2**31 - 1)
-_LATE = tl.constexpr(2**30)  # added to a non-finite point's rank, which puts it after the repeats
 
 
 def sample_features(
@@ -29,150 +30,139 @@ def sample_features(
     indices: Tensor,
 ) -> None:
     batch, size, _ = features.shape
-    shares = min(ceil_div(size, _FEATURES[0]), _MOST_SHARES.value, 2 * processors(indices) // batch)
-    columns = features.transpose(1, 2).contiguous()
-    _launch(columns, packed(lengths), starts, start, indices, max(shares, 1), matrix=False)
+    room = min(max(processors(indices), 1), _THREADS.value)
+    if size > room * _BLOCKS[-1]:  # millions of points: array code is bound by memory too
+        portable.sample_features(features, lengths, starts, start, num_samples, indices)
+        return
+    wide = [block for block in _BLOCKS if batch * ceil_div(size, block) <= room or block >= size]
+    tables = (features.contiguous(), features.mT.contiguous())
+    _launch((indices, *tables, packed(lengths), packed(starts)), start, min(wide, default=16384))
 
 
 def sample_matrix(
     distances: Tensor, starts: Tensor | None, start: int, num_samples: int, indices: Tensor
 ) -> None:
-    _launch(distances.contiguous(), None, starts, start, indices, 1, matrix=True)
+    block = min((block for block in _BLOCKS if block >= distances.shape[1]), default=4096)
+    _launch((indices, distances.contiguous(), None, None, packed(starts)), start, block)
 
 
-def _launch(
-    table: Tensor,
-    lengths: Tensor | None,
-    starts: Tensor | None,
-    start: int,
-    indices: Tensor,
-    shares: int,
-    matrix: bool,
-) -> None:
-    batch, height, size = table.shape
-    block, warps = _MATRIX if matrix else _FEATURES
-    keys = table.new_empty((batch, size + 2 * shares))
-    ranks = table.new_zeros((batch, size + 2 * shares + 1), dtype=torch.int32)
-    _sample(
-        *(batch * shares, indices, table, lengths, packed(starts), keys, ranks),
-        *(size, height, start, indices.shape[1], shares, matrix, block),
-        num_warps=warps,
-        enable_fp_fusion=False,
-        launch_cooperative_grid=shares > 1,
-    )
+def _launch(arrays: tuple[Any, ...], start: int, block: int) -> None:
+    """Sample as many clouds at a time as can run at once."""
+    indices, rows = arrays[:2]
+    batch, size, width = rows.shape
+    shares = ceil_div(size, block)
+    wave = max(processors(indices) // shares, 1) if shares > 1 else batch
+    posts = indices.new_zeros((batch, 6 * shares)) if shares > 1 else None
+    for done in range(0, batch, wave):
+        _sample(
+            *(min(wave, batch - done) * shares, *arrays, posts),
+            *(done, size, width, start, indices.shape[1], block),
+            num_warps=_THREADS.value // 32,
+            enable_fp_fusion=False,
+            launch_cooperative_grid=shares > 1,
+        )
 
 
 @Kernel
 def _sample(
     indices,
-    table,
+    rows,
+    columns,
     lengths,
     starts,
-    keys,
-    ranks,
+    posts,
+    first_scene: tl.int32,
     size: tl.int32,
-    height: tl.int32,
+    width: tl.int32,
     start: tl.int32,
     samples: tl.int32,
-    shares: tl.int32,
-    MATRIX: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """`table` is ``(B, height, size)``: a matrix, or features with a row for each channel.
+    """`rows` is a matrix, or features whose transpose is `columns`.
 
-    The next pick has the highest key, and among those the lowest rank. A finite point's key is its
-    distance from the picks and its rank is its index. Other points have the key -inf, and the
-    rank _NONE once they cannot be picked.
+    Keys are integers in the order of the distances. Below them all are the key of a non-finite
+    point and then that of one which cannot be picked.
     """
-    scene, share = (tl.program_id(0) // shares).to(tl.int64), tl.program_id(0) % shares
-    table += scene * height * size
-    keys += scene * (size + 2 * shares)
-    ranks += scene * (size + 2 * shares + 1)
+    shares = tl.cdiv(size, BLOCK)
+    scene = (first_scene + tl.program_id(0) // shares).to(tl.int64)
+    share = tl.program_id(0) % shares
+    point = share * BLOCK + tl.arange(0, BLOCK)
     length = valid_rows(lengths, scene, size)
+    rows += scene * size * width
+    real = point < length
+    if columns is not None:
+        columns += scene * size * width + tl.minimum(point, size - 1)
+        real = _all_finite(columns, real, size, width)
     if starts is not None:
         start = clamp(tl.load(starts + scene), 0, length).to(tl.int32)
-    pick = tl.minimum(start, length - 1)
+    start = tl.minimum(start, length - 1)
+    far = as_integer(tl.full((), INF, rows.dtype.element_ty))
+    spent = -far - 2
+    keys = tl.where(real, far + (point == start), tl.where(point < length, spent + 1, spent))
 
     done = 0
     while done < samples:
-        best = tl.full((BLOCK,), -INF, table.dtype.element_ty)
-        winner = tl.full((BLOCK,), _NONE, tl.int32)
-        offset = share * BLOCK
-        while offset < length:
-            point = offset + tl.arange(0, BLOCK)
-            present = point < length
-            if done == 0:
-                real = present if MATRIX else _finite_rows(table, point, present, height, size)
-                key = tl.where(real, INF, -INF).to(best.dtype)
-                rank = tl.where(real, point, tl.where(present, point + _LATE, _NONE))
-                bid = tl.where(real & (point == pick), -1, rank)
-            else:
-                key, rank = (
-                    tl.load(keys + point, present, -INF),
-                    tl.load(ranks + point, present, _NONE),
-                )
-                if MATRIX:
-                    distance = tl.load(table + pick.to(tl.int64) * size + point, present, INF)
-                else:
-                    distance = _distances(table, point, present, pick, height, size)
-                key = tl.where(point == pick, -INF, tl.where(distance < key, distance, key))
-                rank = tl.where(point == pick, _NONE, rank)
-                bid = rank
-            tl.store(keys + point, key, present)
-            tl.store(ranks + point, rank, present)
-            better = (key > best) | ((key == best) & (bid < winner))
-            best, winner = tl.where(better, key, best), tl.where(better, bid, winner)
-            offset += shares * BLOCK
-        top = tl.max(best, 0)
-        chosen = first(winner, best == top, _NONE)
-        if shares > 1:
-            chosen = _agree(keys + size, ranks + size, top, chosen, share, shares, done)
-        pick = tl.where(chosen < 0, pick, tl.where(chosen == _NONE, 0, chosen % _LATE))
-        tl.store(indices + scene * samples + done, tl.where(chosen == _NONE, -1, pick), share == 0)
+        best = tl.max(keys, 0)
+        pick = first(point, keys == best, _NONE)
+        if posts is not None:
+            best, pick = _agree(posts + scene * 6 * shares, best, pick, share, shares, done + 1)
+        tl.store(indices + scene * samples + done, tl.where(best == spent, -1, pick), share == 0)
+        row = rows + pick.to(tl.int64) * width
+        if columns is None:
+            distance = tl.load(row + tl.minimum(point, size - 1))
+        else:
+            distance = _distances(columns, row, size, width)
+        key = as_integer(tl.abs(distance))  # NaN is above `far`, and so is ignored
+        keys = tl.where(point == pick, spent, tl.minimum(keys, tl.where(distance < 0, -key, key)))
         done += 1
 
 
 @triton.jit
-def _finite_rows(table, point, present, height, size):
-    real, channel = present, 0
-    while channel < height:
-        real &= finite(tl.load(table + point, present, 0))
-        table += size
-        channel += 1
+def _all_finite(columns, real, size, width):
+    done = 0
+    while done < width:
+        real &= finite(tl.load(columns + done.to(tl.int64) * size))
+        done += 1
     return real
 
 
 @triton.jit
-def _distances(table, point, present, pick, height, size):
-    """Squared distances from the pick, summed over the channels in order."""
-    total = tl.zeros(point.shape, table.dtype.element_ty)
+def _distances(columns, row, size, width):
+    """Squared distances from one row, summed over the channels in order."""
+    AHEAD: tl.constexpr = max(8192 // columns.numel, 2)  # loads in flight, within the registers
+    total = tl.zeros(columns.shape, row.dtype.element_ty)
     done = 0
-    while done < height:
-        for step in tl.static_range(16):  # so many loads in flight
-            wanted = done + step < height
-            difference = tl.load(table + point, present & wanted, 0) - tl.load(
-                table + pick, wanted, 0
-            )
+    while done < width:
+        for step in tl.static_range(AHEAD):
+            channel = done + step
+            theirs = tl.load(columns + channel.to(tl.int64) * size, channel < width, 0)
+            difference = theirs - tl.load(row + channel, channel < width, 0)
             total += difference * difference
-            table += size
-        done += 16
+        done += AHEAD
     return total
 
 
 @triton.jit
-def _agree(keys, ranks, key, rank, share, shares, turn):
-    """Post a program's best point, wait for the others, and give the best of all.
+def _agree(posts, key, pick, share, shares, turn):
+    """Post a program's best point, wait for the others' posts, and give the best of all.
 
-    Turns alternate between two sets of posts, since a program may be one turn ahead of another.
+    A post is three words that each carry the turn, so it needs no fence. Turns alternate between
+    two sets of posts, since a program may be one turn ahead of another.
     """
-    posts = turn % 2 * shares
-    tl.store(keys + posts + share, key)
-    tl.store(ranks + posts + share, rank)
-    arrivals, everyone = ranks + 2 * shares, (turn + 1) * shares
-    arrived = tl.atomic_add(arrivals, 1, sem="acq_rel") + 1
-    while arrived - everyone < 0:
-        arrived = tl.atomic_add(arrivals, 0, sem="acquire")
-    other = tl.arange(0, _MOST_SHARES)
-    theirs = tl.load(keys + posts + other, other < shares, -INF, volatile=True)
-    their_ranks = tl.load(ranks + posts + other, other < shares, _NONE, volatile=True)
-    return first(their_ranks, theirs == tl.max(theirs, 0), _NONE)
+    posts += turn % 2 * 3 * shares
+    stamp, wide = turn.to(tl.int64) << 32, key.to(tl.int64)
+    tl.atomic_xchg(posts + share, stamp | ((wide >> 32) & 0xFFFFFFFF), sem="relaxed")
+    tl.atomic_xchg(posts + shares + share, stamp | (wide & 0xFFFFFFFF), sem="relaxed")
+    tl.atomic_xchg(posts + 2 * shares + share, stamp | pick, sem="relaxed")
+    other = tl.arange(0, _THREADS)
+    high = tl.zeros((_THREADS,), tl.int64)
+    low, picks = high, high
+    waiting = True
+    while waiting:
+        high = tl.load(posts + other, other < shares, stamp, volatile=True)
+        low = tl.load(posts + shares + other, other < shares, stamp, volatile=True)
+        picks = tl.load(posts + 2 * shares + other, other < shares, stamp, volatile=True)
+        waiting = anywhere(tl.minimum(tl.minimum(high, low), picks) < stamp)
+    keys = tl.where(other < shares, ((high << 32) | (low - stamp)).to(key.dtype), key)
+    key = tl.max(keys, 0)
+    return key, first(picks.to(tl.int32), (other < shares) & (keys == key), _NONE)

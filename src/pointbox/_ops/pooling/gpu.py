@@ -1,10 +1,10 @@
-"""RoI point pooling on a GPU: one program finds a box's points and writes its rows."""
+"""RoI point pooling on a GPU: a program for each box finds its points, then all copy rows."""
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._core.triton_jit import Kernel, packed
+from ..._core.triton_jit import Kernel, ceil_div, packed
 from ..._geometry.boxes_gpu import holds, load_container, localise
 from ..._geometry.lanes_gpu import valid_rows
 from ..._geometry.points_gpu import load_points
@@ -12,10 +12,10 @@ from .portable import pool_points_backward
 
 __all__ = ["pool_points", "pool_points_backward"]
 
-# Elements in flight and warps for each box. A few boxes need large programs to hide the memory's
-# latency. With many, small programs let one box's search overlap another's writing.
-_FEW_BOXES = 300
-_LARGE, _SMALL = (4096, 16), (2048, 8)
+# More of either keeps more loads in flight, in more registers.
+_FOURS = 4  # sets of four points that a thread tests at once
+_BLOCK = 512  # elements that a warp copies at once
+_EVICT = tl.constexpr("")
 
 
 def pool_points(
@@ -30,98 +30,121 @@ def pool_points(
     empty: Tensor,
     indices: Tensor,
 ) -> None:
+    points, boxes = points.contiguous(), boxes.contiguous()
     (batch, size, width), (_, count, box_width) = points.shape, boxes.shape
-    block, warps = _LARGE if batch * count <= _FEW_BOXES else _SMALL
-    _pool(
-        *(batch * count, points.contiguous(), features.contiguous(), boxes.contiguous()),
-        *(packed(lengths), pooled, empty, indices),
-        *(size, count, num_samples, features.shape[2], width, box_width, margin, canonical, block),
-        num_warps=warps,
+    sizes = (size, count, num_samples, width, box_width)
+    _find(batch * count, points, boxes, packed(lengths), empty, indices, *sizes, margin, _FOURS)
+    _copy(
+        *(batch * count * ceil_div(num_samples, 32), points, features.contiguous(), boxes),
+        *(indices, pooled, *sizes, features.shape[2], canonical, _BLOCK),
+        num_warps=1,
     )
 
 
 @Kernel
-def _pool(
+def _find(
     points,
-    features,
     boxes,
     lengths,
-    pooled,
     empty,
     indices,
     size: tl.int32,
     count: tl.int32,
     samples: tl.int32,
-    channels: tl.int32,
-    width: tl.int64,
+    width: tl.int32,
     box_width: tl.int64,
     margin: tl.float64,
-    CANONICAL: tl.constexpr,
-    BLOCK: tl.constexpr,
+    FOURS: tl.constexpr,
 ):
+    """Write the indices of a box's first points, and repeat them."""
+    scene = (tl.program_id(0) // count).to(tl.int64)
     program = tl.program_id(0).to(tl.int64)
-    scene = program // count
     points += scene * size * width
     indices += program * samples
-    pooled += program * samples * (3 + channels)
     box = load_container(boxes + program * box_width, True, margin)
+    length = valid_rows(lengths, scene, size)
 
-    found = _search(points, valid_rows(lengths, scene, size), width, box, indices, samples, BLOCK)
+    runs = tl.reshape(tl.arange(0, 4 * FOURS), (1, FOURS, 4))
+    step = tl.arange(0, 128)[:, None, None] + 128 * runs
+    found, done = 0, 0
+    while (done < length) & (found < samples):
+        row = points + tl.minimum(step, length - done - 1) * width  # cheaper than masked loads
+        inside = holds(box, tl.load(row), tl.load(row + 1), tl.load(row + 2))
+        inside &= step < length - done
+        before, hits = _count(inside)
+        tl.store(indices + found + before, done + step, inside & (before < samples - found))
+        found += hits
+        points += 512 * FOURS * width
+        done += 512 * FOURS
     tl.store(empty + program, found == 0)
     tl.debug_barrier()
 
-    done = 0
+    done = found
     while done < samples:
-        slot = done + tl.arange(0, BLOCK // 8)
-        filled = (slot < samples) & (found > 0)
-        index = tl.load(indices + slot % tl.maximum(found, 1), filled, -1)
-        tl.store(indices + slot, index, (found <= slot) & (slot < samples))
-        x, y, z, _ = load_points(points + index * width, filled)
-        if CANONICAL:
-            x, y, z = localise(box, x, y, z)
-        row = pooled + slot.to(tl.int64) * (3 + channels)
-        tl.store(row, tl.where(filled, x, 0), slot < samples)
-        tl.store(row + 1, tl.where(filled, y, 0), slot < samples)
-        tl.store(row + 2, tl.where(filled, z, 0), slot < samples)
-        done += BLOCK // 8
-    tl.debug_barrier()
-
-    if channels > 0:
-        _copy_features(
-            features + scene * size * channels, indices, pooled, samples, channels, BLOCK
-        )
+        slot = done + tl.arange(0, 512)
+        index = tl.load(indices + slot % tl.maximum(found, 1), found > 0, -1)
+        tl.store(indices + slot, index, slot < samples)
+        done += 512
 
 
 @triton.jit
-def _search(points, length, width, box, indices, samples, BLOCK: tl.constexpr):
-    """Write the indices of the box's first points. Gives their number, which may pass `samples`."""
-    found = 0
-    done = 0
-    while (done < length) & (found < samples):
-        point = done + tl.arange(0, BLOCK)
-        x, y, z, _ = load_points(points + point * width, point < length)
-        inside = (point < length) & holds(box, x, y, z)
-        slot = found + tl.cumsum(inside.to(tl.int32), 0) - 1
-        tl.store(indices + slot, point, inside & (slot < samples))
-        found += tl.sum(inside.to(tl.int32), 0)
-        done += BLOCK
-    return found
+def _count(inside):
+    """For runs of 128 points along axis 0: the hits before each point, and all hits.
+
+    A run's count fits in a byte, so four runs share each sum across threads.
+    """
+    shift = 8 * tl.arange(0, 4)[None, None, :]
+    ones = tl.sum(inside.to(tl.int32) << shift, 2)
+    within = ((tl.cumsum(ones, 0) - ones)[:, :, None] >> shift) & 255
+    runs = (tl.sum(ones, 0)[None, :, None] >> shift) & 255
+    fours = tl.sum(runs, 2)
+    return within + tl.cumsum(runs, 2) - runs + (tl.cumsum(fours, 1) - fours)[:, :, None], tl.sum(
+        fours
+    )
 
 
-@triton.jit
-def _copy_features(features, indices, pooled, samples, channels, BLOCK: tl.constexpr):
-    """Walk the box's rows as one flat run, so that stores are coalesced at any width."""
-    width = 3 + channels
+@Kernel
+def _copy(
+    points,
+    features,
+    boxes,
+    indices,
+    pooled,
+    size: tl.int32,
+    count: tl.int32,
+    samples: tl.int32,
+    width: tl.int32,
+    box_width: tl.int64,
+    channels: tl.int32,
+    CANONICAL: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
+    """A warp writes 32 rows. It walks them as one flat run, whole cache lines at any width."""
+    bands = tl.cdiv(samples, 32)
+    box, top = tl.program_id(0) // bands, tl.program_id(0) % bands * 32
+    scene, row = (box // count).to(tl.int64), box.to(tl.int64) * samples + top
+    lane, rows, stride = tl.arange(0, 32), tl.minimum(samples - top, 32), 3 + channels
+    pooled += row * stride
+    index = tl.load(indices + row + lane, lane < rows, -1).to(tl.int32)
+    point = load_points(points + (scene * size + index) * width, index >= 0)
+    if CANONICAL:
+        point = localise(load_container(boxes + box.to(tl.int64) * box_width, True, 0), *point[:3])
+    for axis in tl.static_range(3):
+        tl.store(pooled + lane * stride + axis, tl.where(index >= 0, point[axis], 0), lane < rows)
+
+    features += scene * size * channels
     offset = tl.arange(0, BLOCK)
-    slot, channel = offset // width, offset % width - 3
-    left = samples.to(tl.int64) * width
-    while left > 0:
-        wanted = (slot < samples) & (channel >= 0)
-        index = tl.load(indices + slot, wanted, -1).to(tl.int32)
-        value = tl.load(features + index.to(tl.int64) * channels + channel, index >= 0, 0)
-        tl.store(pooled + offset, value, wanted)
-        channel += BLOCK % width
-        slot += BLOCK // width + (channel >= channels).to(tl.int32)
-        channel -= tl.where(channel >= channels, width, 0)
-        pooled += BLOCK
-        left -= BLOCK
+    left = tl.where(channels > 0, rows * stride, 0)
+    done = 0
+    while done < left:
+        place = done % stride + offset
+        slot = ((place + 0.5) * (1.0 / stride)).to(tl.int32)  # exact below a million channels
+        channel = place - slot * stride - 3
+        slot += done // stride
+        wanted = (channel >= 0) & (slot < rows)
+        source = tl.gather(index, slot & 31, 0)
+        value = tl.load(
+            features + source.to(tl.int64) * channels + channel, wanted & (source >= 0), 0
+        )
+        tl.store(pooled + done + offset, value, wanted, eviction_policy=_EVICT)
+        done += BLOCK

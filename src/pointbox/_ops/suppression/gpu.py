@@ -11,13 +11,13 @@ from torch import Tensor
 
 from ..._core.triton_jit import Kernel, ceil_div, packed
 from ..._geometry.boxes_gpu import circles_meet, load_box, measure, take_lowest, turn, words
-from ..._geometry.lanes_gpu import INF, anywhere, as_integer, count_bits, valid_rows, word
+from ..._geometry.lanes_gpu import anywhere, count_bits, valid_rows, word
+from ..._geometry.order_gpu import highest_first
 
 # Words in a chunk. Larger chunks need fewer launches, but compare boxes that are already doomed,
 # and a warp holds this many registers of the table.
 _WORDS = 128
 _SHARES = tl.constexpr(32)  # warps that share one word's comparisons: enough to fill the chip
-_COUNTED = 2**28  # up to this many pairs, counting better scores is quicker than sorting
 
 
 def suppress_boxes(
@@ -38,7 +38,7 @@ def suppress_boxes(
         count.zero_()
         return
     boxes, labels, lengths = boxes.contiguous(), packed(labels), packed(lengths)
-    order = _best_first(scores, lengths)
+    order = highest_first(scores, lengths)
     total = ceil_div(size, 32)
     most = min(total, _WORDS)
     scratch = order.new_empty(
@@ -56,48 +56,6 @@ def suppress_boxes(
             *(size, room, 32 * done, chunk, _WORDS),
             num_warps=1,
         )
-
-
-def _best_first(scores: Tensor, lengths: Tensor | None) -> Tensor:
-    """Each scene's box indices by falling score. Padding is left undefined."""
-    batch, size = scores.shape
-    if batch * size * size > _COUNTED:
-        last = scores.isnan()
-        if lengths is not None:
-            last |= torch.arange(size, device=scores.device) >= lengths[:, None]
-        keys = (0 - scores).masked_fill(last, torch.nan).contiguous()
-        return keys.argsort(dim=1, stable=True)
-    order = scores.new_empty((batch, size), dtype=torch.int64)
-    _rank(batch * ceil_div(size, 16), scores.contiguous(), lengths, order, size, 16, 512)
-    return order
-
-
-@Kernel
-def _rank(scores, lengths, order, size: tl.int32, BOXES: tl.constexpr, RIVALS: tl.constexpr):
-    """A box's place is the number of boxes before it."""
-    blocks = tl.cdiv(size, BOXES)
-    scene = (tl.program_id(0) // blocks).to(tl.int64)
-    box = tl.program_id(0) % blocks * BOXES + tl.arange(0, BOXES)
-    length = valid_rows(lengths, scene, size)
-    mine = _keys(scores + scene * size + box, box < length)[:, None]
-    before = tl.zeros((BOXES, RIVALS), tl.int32)
-    done = 0
-    while done < length:
-        rival = done + tl.arange(0, RIVALS)
-        theirs = _keys(scores + scene * size + rival, rival < length)[None, :]
-        ahead = (theirs > mine) | ((theirs == mine) & (rival[None, :] < box[:, None]))
-        before += ahead.to(tl.int32)
-        done += RIVALS
-    tl.store(order + scene * size + tl.sum(before, 1), box, box < length)
-
-
-@triton.jit
-def _keys(scores, present):
-    """Integers in the order of the scores, with NaN and absent ones below all others."""
-    score = tl.load(scores, present, float("nan"))
-    size = as_integer(tl.abs(score))
-    infinity = as_integer(tl.full((), INF, score.dtype))
-    return tl.where(size > infinity, -infinity - 1, tl.where(score < 0, -size, size))
 
 
 @triton.jit
@@ -139,7 +97,10 @@ def _compare(
         tl.store(ticket, 0)
         tl.store(kept + mine, 0)
         tl.store(dropped + mine, 0)
-    if kept_before >= room:
+    kept_words = tl.cdiv(kept_before, 32)
+    theirs = share - kept_words  # the kept boxes' words are numbered below 0
+    if (kept_before >= room) | (theirs > mine):
+        tl.store(doomed + share * chunk + mine, 0)
         return
 
     lane = tl.arange(0, 32)
@@ -154,8 +115,6 @@ def _compare(
     shrink = 1.0001 - limit  # boxes above the threshold have centres this much closer
 
     suppressed = lane < 0
-    kept_words = tl.cdiv(kept_before, 32)
-    theirs = share - kept_words  # the kept boxes' words are numbered below 0
     while theirs <= mine:
         if theirs < 0:
             row = 32 * (theirs + kept_words) + lane
