@@ -45,7 +45,7 @@ def _to_bfloat16(value: Any, like: Array) -> Any:
 
 def _to_float16(value: Any, like: Array) -> Any:
     bits = np.int64(np.float32(value).view(np.uint32))
-    size = bits & 0x7FFFFFFF
+    size: Any = bits & 0x7FFFFFFF
     if size < 0x38800000:  # subnormal: adding a half rounds it at the right bit
         size = np.float32(abs(np.float32(value)) + np.float32(0.5)).view(np.int32) - 0x3F000000
     else:
@@ -53,13 +53,13 @@ def _to_float16(value: Any, like: Array) -> Any:
     return np.int16(size | (bits >> 16 & 0x8000) if value == value else 0x7E00)
 
 
-@extending.overload(widen, jit_options={"forceinline": True}, strict=False)
+@extending.overload(widen, jit_options={"forceinline": True}, strict=False)  # type: ignore[untyped-decorator]
 def _choose_widen(element: Any) -> Any:
     halves = {types.uint16: _from_bfloat16, types.int16: _from_float16}
     return halves.get(element, lambda element: element)
 
 
-@extending.overload(narrow, jit_options={"forceinline": True}, strict=False)
+@extending.overload(narrow, jit_options={"forceinline": True}, strict=False)  # type: ignore[untyped-decorator]
 def _choose_narrow(value: Any, like: Any) -> Any:
     halves = {types.uint16: _to_bfloat16, types.int16: _to_float16}
     return halves.get(like.dtype, lambda value, like: value)

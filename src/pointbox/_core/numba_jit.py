@@ -78,7 +78,7 @@ def optional(integers: Any) -> Any:
 @inline
 def length_of(lengths: Strided, entry: int, size: int) -> int:
     """How many of the `size` rows of a batch's entry count, given its `optional` lengths."""
-    return min(max(lengths[entry], 0), size) if len(lengths) else size  # type: ignore[no-any-return]
+    return min(max(lengths[entry], 0), size) if len(lengths) else size
 
 
 def _key(value: Any, strided: bool = False) -> Any:

@@ -27,14 +27,14 @@ Vector: TypeAlias = Any
 _I32 = ir.IntType(32)
 
 
-class _VectorType(types.Type):
+class _VectorType(types.Type):  # type: ignore[misc]
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         super().__init__(f"Vector({dtype})")
 
 
 @extending.register_model(_VectorType)
-class _VectorModel(extending.models.PrimitiveModel):
+class _VectorModel(extending.models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: _VectorType) -> None:
         lane = manager.lookup(kind.dtype).get_value_type()
         super().__init__(manager, kind, ir.VectorType(lane, LANES))
@@ -108,7 +108,7 @@ class _Code(NamedTuple):
 def _define(name: Any, result: Callable[..., Any], emit: Any, *patterns: tuple[Any, ...]) -> None:
     """Teach Numba the function `name`. `result` maps its arguments' types to its own, or None."""
 
-    class Template(templates.AbstractTemplate):
+    class Template(templates.AbstractTemplate):  # type: ignore[misc]
         key = name
 
         def generic(self, arguments: Any, keywords: Any) -> Any:

@@ -19,11 +19,11 @@ from .._core.simd_cpu import LANES, load, maximum, minimum, store
 
 # Points in a tile. Smaller tiles fit a query more tightly; larger ones need fewer nodes. At most
 # 64, so that a tile's points are the bits of one integer.
-TILE = 64
+TILE = 32
 # One pass of the sort has at most 2^16 cells. More spare it a further pass, but leave the cache.
 _MAX_BITS = 16
 # The sort goes on into cells of more points than this. Fewer give tighter tiles and a longer sort.
-_MAX_CELL = TILE
+_MAX_CELL = 48
 
 
 class Tiles(NamedTuple):
@@ -89,16 +89,19 @@ def sort(tiles: Tiles, count: int) -> None:
     top = 2 if count > _MAX_CELL else 0
     while top:
         top -= 2
-        start, stop = np.int64(stack[top]), np.int64(stack[top + 1])
+        start, stop = stack[top], stack[top + 1]
         size = _number_cells(tiles, start, stop)
         if size == 1:
             continue
         run = range(np.uint64(start), np.uint64(stop))  # unsigned indices need no wrapping
         simd.clear(cells, 0, size)
         for i in run:
-            cells[np.uint32(index[1, i])] += 1
+            key = np.uint32(index[1, i])
+            index[2, i] = cells[key]  # the point's place within its cell
+            cells[key] += 1
         end = start
-        for cell in range(size):
+        for step in range(size):
+            cell = np.uint32(step ^ (step >> 1))  # in Gray code the curve jumps less far
             held = cells[cell]
             cells[cell] = end
             if held > _MAX_CELL:
@@ -106,15 +109,13 @@ def sort(tiles: Tiles, count: int) -> None:
                 top += 2
             end += held
         for i in run:
-            key = np.uint32(index[1, i])
-            index[2, np.uint32(cells[key])] = i
-            cells[key] += 1
+            index[2, i] += cells[np.uint32(index[1, i])]
         for axis in range(3):
             for i in run:
-                xyz[3, i] = xyz[axis, np.uint32(index[2, i])]
+                xyz[3, np.uint32(index[2, i])] = xyz[axis, i]
             simd.copy(xyz, (axis, start), xyz, (3, start), stop - start)
         for i in run:
-            index[1, i] = index[0, np.uint32(index[2, i])]
+            index[1, np.uint32(index[2, i])] = index[0, i]
         simd.copy(index, (0, start), index, (1, start), stop - start)
 
 

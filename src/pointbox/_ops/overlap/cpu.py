@@ -157,7 +157,7 @@ def _measure_aligned(
             for lane in range(count):
                 write_frame(a[scene, start + lane], measure, frames[0, lane])
                 write_frame(b[scene, start + lane], measure, frames[1, lane])
-            left = gather_frames(frames[0], lanes, np.int64(0), measure)
-            right = gather_frames(frames[1], lanes, np.int64(0), measure)
+            left = gather_frames(frames[0], lanes, 0, measure)
+            right = gather_frames(frames[1], lanes, 0, measure)
             store(values, 0, measure_pairs(left, right, measure, values))
             simd.copy(result, (scene, start), values, 0, count)

@@ -70,7 +70,7 @@ def _sample_clouds(
             return
         cloud = points[b]
         length = length_of(lengths, b, len(cloud))
-        count = tiles_cpu.fill(tiles, cloud, np.int64(0), length)
+        count = tiles_cpu.fill(tiles, cloud, 0, length)
         done = 0
         if count:
             first = min(max(starts[b] if len(starts) else start, 0), length - 1)

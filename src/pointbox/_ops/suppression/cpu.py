@@ -43,7 +43,7 @@ class _Scene(NamedTuple):
 
     frames: Array  # by slot
     traits: Array  # (3, slots): the reach across and along z, and the area or volume
-    labels: Array  # by slot
+    labels: Array  # by slot, or empty
     undecided: Array  # by tile, with a bit for each slot
     slots: Array  # by box; -1 for an empty or non-finite one
     near: Array  # (2, slots): the tiles near a box, and the boxes
@@ -70,7 +70,7 @@ def suppress_boxes(
         scene = _Scene(
             np.empty((room, FRAME)),
             np.empty((3, room), real),
-            np.empty(room, np.int64),
+            np.empty(room if len(labels) else 0, np.int64),
             np.empty(room // TILE, np.int64),
             np.empty(size, np.int32),
             np.empty((2, room + 256), np.int32),
@@ -104,14 +104,14 @@ def _suppress(
         length = length_of(lengths, b, boxes.shape[1])
         _rank(scores[b], score_bits[b], length, ranks, scene.near[0])
         solid = _arrange(tiles, scene, boxes[b], length, threshold, measure)
-        for slot in range(solid):
-            scene.labels[slot] = labels[b, tiles.index[0, slot]] if len(labels) else 0
+        for slot in range(solid if len(labels) else 0):
+            scene.labels[slot] = labels[b, tiles.index[0, slot]]
         kept = 0
         for position in range(length):
             if kept == keep.shape[1]:
                 break
             box = ranks[0, 1, position]
-            slot = np.int64(scene.slots[box])
+            slot = scene.slots[box]
             if slot >= 0 and threshold < 1:
                 if not scene.undecided[slot // TILE] >> (slot % TILE) & 1:
                     continue
@@ -211,8 +211,10 @@ def _strike_out(
             close = dx * dx + dy * dy <= both * both
             # The IoU is also at most the ratio of the sizes.
             close &= minimum(sizes, size) >= (threshold - _SLACK) * maximum(sizes, size)
-            close &= load(scene.labels, i) == scene.labels[slot]
-            mask |= simd.bits(close) << (step * LANES)
+            rivals = simd.bits(close)
+            if len(scene.labels):
+                rivals &= simd.bits(load(scene.labels, i) == scene.labels[slot])
+            mask |= rivals << (step * LANES)
         mask &= scene.undecided[tile]
         while mask:
             near[np.uint64(found)] = tile * TILE + simd.lowest_bit(mask)
@@ -226,5 +228,5 @@ def _strike_out(
         mask = simd.bits(measure_pairs(box, others, measure, xyz) > threshold)
         mask &= (1 << min(LANES, found - start)) - 1
         while mask:
-            _decide(scene, np.int64(near[start + simd.lowest_bit(mask)]))
+            _decide(scene, near[start + simd.lowest_bit(mask)])
             mask &= mask - 1
