@@ -14,6 +14,9 @@ from .operator import Array
 # The work, in nanoseconds, that earns a call one more thread. Waking a thread and passing it the
 # GIL takes some 50 microseconds: less than this slows small calls, and more leaves cores idle.
 _GRAIN = 150_000
+# The bytes of a fresh result that one job should write. Threads that first touch the same huge page
+# each wait for it to be zeroed; longer jobs share fewer pages, but balance the threads less well.
+_STRETCH = 4 << 20
 _MAX_THREADS = 1024
 
 _chosen: int | None = None
@@ -61,6 +64,11 @@ def threads_for(jobs: int, nanoseconds: float) -> int:
     """How many threads to give `jobs` jobs that would take one thread about this long."""
     useful = min(jobs, int(nanoseconds // _GRAIN))
     return min(useful, get_num_threads()) if useful > 1 else 1
+
+
+def rows_per_job(rows: int, result: Array, threads: int) -> int:
+    """How many of a result's `rows` one job should write. Each thread gets several jobs."""
+    return max(1, min(int(_STRETCH * rows // result.nbytes), rows // (4 * threads)))
 
 
 def spread(work: Callable[[Array], object], threads: int) -> None:

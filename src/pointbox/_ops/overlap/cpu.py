@@ -6,7 +6,7 @@ from ..._core import simd_cpu as simd
 from ..._core.numba_jit import Strided, inline, kernel
 from ..._core.operator import Array
 from ..._core.simd_cpu import LANES, load, store
-from ..._core.threads import spread, threads_for
+from ..._core.threads import rows_per_job, spread, threads_for
 from ..._geometry.boxes_cpu import (
     FRAME,
     MEASURES,
@@ -22,10 +22,10 @@ from .gradient_cpu import overlap_boxes_backward as overlap_boxes_backward
 # Columns culled into one bit mask. The loop over a mask's bits ends in a mispredicted branch, so
 # masks are as wide as an integer.
 _WORD = 64
-# A job is a block of the result. Its columns' frames should stay in the cache while its rows pass
-# over them, and small jobs balance the threads; large ones are drawn less often.
-_ROWS, _COLUMNS = 16, 4096
-# Boxes, or aligned pairs, in one job: the same trade.
+# A job is a block of the result, this wide. Its columns' frames should stay in the cache while its
+# rows pass over them; wider blocks leave fewer part-filled vectors.
+_COLUMNS = 4096
+# Boxes, or aligned pairs, in one job. Small jobs balance the threads; large ones are drawn less.
 _CHUNK = 256
 # Circles grow by more than the rounding of the test between them.
 _SLACK = 1 + 1e-5
@@ -52,12 +52,15 @@ def overlap_boxes(a: Array, b: Array, measure: str, aligned: bool, result: Array
         threads_for(boxes // _CHUNK, 30 * boxes),
     )
 
+    threads = threads_for(batch * rows * -(-columns // _COLUMNS), result.size + 50 * batch * rows)
+    height = rows_per_job(batch * rows, result, threads)
+
     def blocks(counter: Array) -> None:
         near = np.empty(_COLUMNS + LANES, np.int32)
-        _measure_blocks(counter, frames, circles, kind, near, np.empty(LANES, a.dtype), result)
+        values = np.empty(LANES, a.dtype)
+        _measure_blocks(counter, height, frames, circles, kind, near, values, result)
 
-    jobs = batch * -(-rows // _ROWS) * -(-columns // _COLUMNS)
-    spread(blocks, threads_for(jobs, result.size + 50 * batch * rows))
+    spread(blocks, threads)
 
 
 @kernel
@@ -81,6 +84,7 @@ def _describe(
 @kernel
 def _measure_blocks(
     counter: Array,
+    height: int,
     frames: Array,
     circles: Array,
     measure: int,
@@ -89,19 +93,19 @@ def _measure_blocks(
     result: Array,
 ) -> None:
     batch, rows, columns = result.shape
-    down, across = -(-rows // _ROWS), -(-columns // _COLUMNS)
+    down, across = -(-rows // height), -(-columns // _COLUMNS)
     while True:
         job = simd.next_job(counter)
         if job >= batch * down * across:
             return
         scene, top, left = (
             job // (down * across),
-            job // across % down * _ROWS,
+            job // across % down * height,
             job % across * _COLUMNS,
         )
         width = min(_COLUMNS, columns - left)
         table = frames[scene]
-        for row in range(top, min(top + _ROWS, rows)):
+        for row in range(top, min(top + height, rows)):
             out = result[scene, row]
             simd.clear(out, left, width)
             count = _cull(circles[scene], row, rows + left, rows + left + width, near)

@@ -1,4 +1,4 @@
-"""RoI point pooling on a CPU: one job a box, which scans the points and writes its rows once."""
+"""RoI point pooling on a CPU: each box scans the points and writes its rows once."""
 
 import math
 
@@ -9,7 +9,7 @@ from ..._core.halves_cpu import as_bits, narrow, widen
 from ..._core.numba_jit import Strided, inline, kernel, length_of, optional
 from ..._core.operator import Array
 from ..._core.simd_cpu import LANES
-from ..._core.threads import spread, threads_for
+from ..._core.threads import rows_per_job, spread, threads_for
 from ..._geometry.boxes_cpu import VOLUME, holds, is_solid, region_of, to_local
 
 # Points tested into one bit mask: as many as an integer has bits, for the fewest branches.
@@ -40,10 +40,9 @@ def pool_points(
         threads_for(batch * -(-size // _CHUNK), 2 * batch * size),
     )
     arguments = (xyz, as_bits(features), boxes, margin, canonical, as_bits(pooled), empty, indices)
-    spread(
-        lambda counter: _pool(counter, *arguments),
-        threads_for(empty.size, empty.size * size / 4 + pooled.nbytes / 8),
-    )
+    threads = threads_for(empty.size, empty.size * size / 4 + pooled.nbytes / 8)
+    run = rows_per_job(empty.size, pooled, threads)
+    spread(lambda counter: _pool(counter, run, *arguments), threads)
 
 
 @kernel
@@ -65,6 +64,7 @@ def _transpose(counter: Array, points: Strided, lengths: Strided, xyz: Array) ->
 @kernel
 def _pool(
     counter: Array,
+    run: int,
     xyz: Array,
     features: Strided,
     boxes: Strided,
@@ -75,11 +75,12 @@ def _pool(
     indices: Array,
 ) -> None:
     batch, box_count, samples, width = pooled.shape
+    at = -1
     while True:
-        job = simd.next_job(counter)
-        if job >= batch * box_count:
+        at = at + 1 if (at + 1) % run else run * simd.next_job(counter)
+        if at >= batch * box_count:
             return
-        b, box = job // box_count, job % box_count
+        b, box = at // box_count, at % box_count
         cloud, rows, chosen = xyz[b], pooled[b, box], indices[b, box]
         region = region_of(boxes[b, box], margin)
         count = _choose(region, cloud, chosen) if is_solid(boxes[b, box], VOLUME) else 0
