@@ -8,7 +8,7 @@ import numpy as np
 import pointbox
 
 from .. import data, hostile, layouts
-from ..case import HOSTILE, Case, Peer, Target, Trial, affordable
+from ..case import HOSTILE, Case, Peer, Skip, Target, Trial, affordable
 from ..data import scan, shuffled, subsets, sweeps, turned
 from ..devices import Array, Device
 
@@ -28,6 +28,8 @@ def _trial(device: Device, clouds: Array, proposals: Array) -> Trial:
     def mmcv() -> Peer:
         from mmcv.ops import points_in_boxes_part
 
+        if size > 4096 * 512:
+            raise Skip("its kernel reads out of bounds above 2,097,152 points")
         return Peer([lambda: points_in_boxes_part(points, bottoms)])
 
     def open3d() -> Peer:

@@ -43,8 +43,13 @@ def turn(box):
 
 @triton.jit
 def load_container(row, present, margin):
-    """Read boxes for `holds`, grown by `margin`. One that can hold nothing has a NaN x."""
     box, reach, _ = load_box(row, present, "3d")
+    return as_container(box, reach, margin)
+
+
+@triton.jit
+def as_container(box, reach, margin):
+    """Boxes for `holds`, grown by `margin`. One that can hold nothing has a NaN x."""
     x, y, z, half_x, half_y, half_z, cos, sin = turn(box)
     x = tl.where(reach == reach, x, reach)
     grow = tl.full((), margin, x.dtype)

@@ -4,19 +4,26 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._core.triton_jit import Kernel, ceil_div
-from ..._geometry.boxes_gpu import holds, load_container
-from ..._geometry.lanes_gpu import INF, finite, first, only
+from ..._geometry.boxes_gpu import (
+    as_container,
+    circles_meet,
+    holds,
+    load_box,
+    load_container,
+    take_lowest,
+    words,
+)
+from ..._geometry.lanes_gpu import INF, anywhere
 from ..._geometry.points_gpu import load_points
 
-_POINTS = 64  # for each warp: more share the boxes' set-up, fewer lie closer together
 _TABLE = (128, 32)  # points and boxes for each program of the full table
 
 
 def first_box(points: Tensor, boxes: Tensor, out: Tensor) -> None:
     (batch, size, width), (_, count, box_width) = points.shape, boxes.shape
     _first_box(
-        *(batch * ceil_div(size, _POINTS), points.contiguous(), boxes.contiguous(), out),
-        *(size, count, width, box_width, _POINTS),
+        *(batch * ceil_div(size, 32), points.contiguous(), boxes.contiguous(), out),
+        *(size, count, width, box_width),
         num_warps=1,
     )
 
@@ -40,30 +47,32 @@ def _first_box(
     count: tl.int32,
     width: tl.int64,
     box_width: tl.int64,
-    POINTS: tl.constexpr,
 ):
-    """Take boxes 32 at a time, and test those that reach the bounds of this warp's points."""
-    blocks = tl.cdiv(size, POINTS)
+    """A lane has a point. It tries the boxes whose circles hold it, in order, 32 at a time."""
+    blocks, lane = tl.cdiv(size, 32), tl.arange(0, 32)
     scene = (tl.program_id(0) // blocks).to(tl.int64)
-    point = tl.program_id(0) % blocks * POINTS + tl.arange(0, POINTS)
-    x, y, z, real = load_points(points + (scene * size + point) * width, point < size)
-    low_x, high_x = tl.min(tl.where(real, x, INF), 0), tl.max(tl.where(real, x, -INF), 0)
-    low_y, high_y = tl.min(tl.where(real, y, INF), 0), tl.max(tl.where(real, y, -INF), 0)
+    point = tl.program_id(0) % blocks * 32 + lane
+    x, y, z, seeking = load_points(points + (scene * size + point) * width, point < size)
+    low_x, high_x = tl.min(tl.where(seeking, x, INF), 0), tl.max(tl.where(seeking, x, -INF), 0)
+    low_y, high_y = tl.min(tl.where(seeking, y, INF), 0), tl.max(tl.where(seeking, y, -INF), 0)
 
-    owner = tl.full((POINTS,), -1, tl.int32)
-    lane = tl.arange(0, 32)
+    owner = tl.full((32,), -1, tl.int32)
     done = 0
-    while done < count:
+    while (done < count) & anywhere(seeking):
         row = boxes + (scene * count + done + lane) * box_width
-        box = load_container(row, done + lane < count, 0)
-        reach = (box[3] + box[4]) * 1.001
-        near = finite(box[0]) & (low_x - box[0] <= reach) & (box[0] - high_x <= reach)
-        near &= (low_y - box[1] <= reach) & (box[1] - high_y <= reach)
-        at = first(lane, near, 32)
-        while at < 32:
-            inside = holds([only(field, lane == at) for field in box], x, y, z)
-            owner = tl.where(inside & (owner < 0), done + at, owner)
-            at = first(lane, near & (lane > at), 32)
+        box, reach, _ = load_box(row, done + lane < count, "3d")
+        reach *= 1.001
+        around = (low_x - box[0] <= reach) & (box[0] - high_x <= reach)
+        if anywhere(around & (low_y - box[1] <= reach) & (box[1] - high_y <= reach)):
+            near = tl.where(seeking, words(circles_meet(box, reach, (x, y), tl.zeros_like(x))), 0)
+            if anywhere(near != 0):
+                containers = as_container(box, reach, 0)
+                while anywhere(near != 0):
+                    container, at = take_lowest(containers, near)
+                    inside = (near != 0) & holds(container, x, y, z)
+                    owner = tl.where(inside, done + at, owner)
+                    near = tl.where(inside, 0, near & (near - 1))
+                seeking &= owner < 0
         done += 32
     tl.store(out + scene * size + point, owner, point < size)
 

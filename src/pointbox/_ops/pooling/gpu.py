@@ -12,10 +12,8 @@ from .portable import pool_points_backward
 
 __all__ = ["pool_points", "pool_points_backward"]
 
-# More of either keeps more loads in flight, in more registers.
-_FOURS = 4  # sets of four points that a thread tests at once
-_BLOCK = 512  # elements that a warp copies at once
-_EVICT = tl.constexpr("")
+_FOURS = 8  # sets of four points that a thread tests at once: fewer round trips, more registers
+_BLOCK = 2048  # elements that a program copies: enough loads in flight, in few enough registers
 
 
 def pool_points(
@@ -30,15 +28,26 @@ def pool_points(
     empty: Tensor,
     indices: Tensor,
 ) -> None:
-    points, boxes = points.contiguous(), boxes.contiguous()
+    points = points.contiguous()
     (batch, size, width), (_, count, box_width) = points.shape, boxes.shape
-    sizes = (size, count, num_samples, width, box_width)
-    _find(batch * count, points, boxes, packed(lengths), empty, indices, *sizes, margin, _FOURS)
-    _copy(
-        *(batch * count * ceil_div(num_samples, 32), points, features.contiguous(), boxes),
-        *(indices, pooled, *sizes, features.shape[2], canonical, _BLOCK),
-        num_warps=1,
+    channels = features.shape[2]
+    # Rows are written in one piece, since writing part of a cache line costs a read. Coordinates
+    # that are not a plain copy therefore wait in `xyz`.
+    xyz = None if channels else pooled
+    if channels and (canonical or points.dtype != pooled.dtype):
+        xyz = pooled.new_empty(batch * count * num_samples * 3)
+    _find(
+        *(batch * count, points, boxes.contiguous(), packed(lengths), xyz, empty, indices),
+        *(size, count, num_samples, width, box_width, margin, canonical, _FOURS),
     )
+    if channels:
+        rows = count * num_samples
+        parts = ceil_div(rows * (3 + channels), _BLOCK)
+        _copy(
+            *(batch * parts, points, features.contiguous(), xyz, indices, pooled),
+            *(size, width, channels, parts, rows, 1 / (3 + channels), _BLOCK),
+            size * (channels + width) >= 2**31,
+        )
 
 
 @Kernel
@@ -46,6 +55,7 @@ def _find(
     points,
     boxes,
     lengths,
+    xyz,
     empty,
     indices,
     size: tl.int32,
@@ -54,9 +64,10 @@ def _find(
     width: tl.int32,
     box_width: tl.int64,
     margin: tl.float64,
+    CANONICAL: tl.constexpr,
     FOURS: tl.constexpr,
 ):
-    """Write the indices of a box's first points, and repeat them."""
+    """Write the indices of a box's first points, repeated, and their coordinates if asked."""
     scene = (tl.program_id(0) // count).to(tl.int64)
     program = tl.program_id(0).to(tl.int64)
     points += scene * size * width
@@ -66,24 +77,32 @@ def _find(
 
     runs = tl.reshape(tl.arange(0, 4 * FOURS), (1, FOURS, 4))
     step = tl.arange(0, 128)[:, None, None] + 128 * runs
-    found, done = 0, 0
+    found, done, block = 0, 0, points
     while (done < length) & (found < samples):
-        row = points + tl.minimum(step, length - done - 1) * width  # cheaper than masked loads
+        row = block + tl.minimum(step, length - done - 1) * width  # cheaper than masked loads
         inside = holds(box, tl.load(row), tl.load(row + 1), tl.load(row + 2))
         inside &= step < length - done
         before, hits = _count(inside)
         tl.store(indices + found + before, done + step, inside & (before < samples - found))
         found += hits
-        points += 512 * FOURS * width
         done += 512 * FOURS
+        block += 512 * FOURS * width
     tl.store(empty + program, found == 0)
     tl.debug_barrier()
 
-    done = found
+    done = found if xyz is None else 0
     while done < samples:
         slot = done + tl.arange(0, 512)
-        index = tl.load(indices + slot % tl.maximum(found, 1), found > 0, -1)
-        tl.store(indices + slot, index, slot < samples)
+        wanted = slot < samples
+        index = tl.load(indices + slot % tl.maximum(found, 1), wanted & (found > 0), -1)
+        tl.store(indices + slot, index, wanted & (slot >= found))
+        if xyz is not None:
+            point = load_points(points + index * width, index >= 0)
+            if CANONICAL:
+                point = localise(box, point[0], point[1], point[2])
+            for axis in tl.static_range(3):
+                cell = xyz + (program * samples + slot) * 3 + axis
+                tl.store(cell, tl.where(index >= 0, point[axis], 0), wanted)
         done += 512
 
 
@@ -107,44 +126,42 @@ def _count(inside):
 def _copy(
     points,
     features,
-    boxes,
+    xyz,
     indices,
     pooled,
     size: tl.int32,
-    count: tl.int32,
-    samples: tl.int32,
     width: tl.int32,
-    box_width: tl.int64,
     channels: tl.int32,
-    CANONICAL: tl.constexpr,
+    parts: tl.int32,
+    rows: tl.int64,
+    per_column: tl.float64,
     BLOCK: tl.constexpr,
+    HUGE: tl.constexpr,
 ):
-    """A warp writes 32 rows. It walks them as one flat run, whole cache lines at any width."""
-    bands = tl.cdiv(samples, 32)
-    box, top = tl.program_id(0) // bands, tl.program_id(0) % bands * 32
-    scene, row = (box // count).to(tl.int64), box.to(tl.int64) * samples + top
-    lane, rows, stride = tl.arange(0, 32), tl.minimum(samples - top, 32), 3 + channels
-    pooled += row * stride
-    index = tl.load(indices + row + lane, lane < rows, -1).to(tl.int32)
-    point = load_points(points + (scene * size + index) * width, index >= 0)
-    if CANONICAL:
-        point = localise(load_container(boxes + box.to(tl.int64) * box_width, True, 0), *point[:3])
-    for axis in tl.static_range(3):
-        tl.store(pooled + lane * stride + axis, tl.where(index >= 0, point[axis], 0), lane < rows)
+    """Write part of a scene's rows as one flat run, which is whole cache lines at any width.
 
-    features += scene * size * channels
-    offset = tl.arange(0, BLOCK)
-    left = tl.where(channels > 0, rows * stride, 0)
-    done = 0
-    while done < left:
-        place = done % stride + offset
-        slot = ((place + 0.5) * (1.0 / stride)).to(tl.int32)  # exact below a million channels
-        channel = place - slot * stride - 3
-        slot += done // stride
-        wanted = (channel >= 0) & (slot < rows)
-        source = tl.gather(index, slot & 31, 0)
-        value = tl.load(
-            features + source.to(tl.int64) * channels + channel, wanted & (source >= 0), 0
-        )
-        tl.store(pooled + done + offset, value, wanted, eviction_policy=_EVICT)
-        done += BLOCK
+    Multiplying by `per_column` divides by the number of columns, exactly up to 60,000 of them.
+    """
+    scene, columns = (tl.program_id(0) // parts).to(tl.int64), 3 + channels
+    start = (tl.program_id(0) % parts).to(tl.int64) * BLOCK
+    top = ((start.to(tl.float64) + 0.5) * per_column).to(tl.int64)
+    place = (start - top * columns).to(tl.int32) + tl.arange(0, BLOCK)
+    magic = (tl.full((), per_column, tl.float64) * 2**32).to(tl.int32) + 1
+    row = tl.umulhi(place, magic)
+    column = place - row * columns
+    wanted = row < tl.minimum(rows - top, BLOCK).to(tl.int32)
+    top += scene * rows
+    index = tl.load(indices + top + row, wanted, -1).to(tl.int64 if HUGE else tl.int32)
+
+    if xyz is None:
+        origin, offset = points + scene * size * width, index * width
+    else:
+        origin, offset = xyz + 3 * top, 3 * row
+    base = tl.where(column < 3, origin, features + scene * size * channels - 3)
+    value = tl.load(base + (tl.where(column < 3, offset, index * channels) + column), index >= 0, 0)
+    tl.store(
+        pooled + scene * rows * columns + start + tl.arange(0, BLOCK),
+        value,
+        wanted,
+        cache_modifier=".cs",
+    )

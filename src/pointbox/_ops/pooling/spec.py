@@ -8,6 +8,8 @@ from ..._call import Call
 from ..._core import checks
 from ..._core.operator import Array, Operator, Result, Run
 
+_MAX_CHANNELS = 50_000
+
 
 class Pooled(NamedTuple):
     """The points of each box with their features, and which boxes hold none."""
@@ -66,6 +68,11 @@ def roipoint_pool3d(
     points = call.points("points", points)
     features = points[..., :0] if features is None else call.array("features", features, "NC")
     call.same_rows("features", features, "points", points)
+    channels = features.shape[2]
+    if channels is not None and checks.known(channels > _MAX_CHANNELS):
+        raise ValueError(
+            f"`features` may have {_MAX_CHANNELS:,} channels at most, got {channels:,}."
+        )
     boxes = call.boxes("boxes", boxes)
     lengths = call.lengths("lengths", lengths)
     num_samples = checks.integer("num_samples", num_samples, 1)

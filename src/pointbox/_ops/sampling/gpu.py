@@ -1,5 +1,7 @@
 """Furthest point sampling on a GPU: small jobs one pick at a time, large ones in parallel."""
 
+import math
+
 import triton.language as tl
 from torch import Tensor
 
@@ -8,19 +10,21 @@ from ..._geometry.lanes_gpu import INF, as_integer, first, root, valid_rows
 from ..._geometry.points_gpu import load_points, squared
 from .parallel_gpu import NOT_FINITE, SPENT, first_pick, sample_in_parallel
 
-# For clouds of up to so many points: the warps that hold one in registers, and the most picks for
-# which that beats sorting the cloud and picking in parallel. More warps shorten the arithmetic
-# of a pick and lengthen its reduction.
+# For clouds of up to so many points: the warps that hold one in registers, and the microseconds
+# that a pick then takes on an H100. More warps shorten its arithmetic and lengthen its reduction.
 _ONE_BY_ONE = {
-    128: (1, 128),
-    256: (1, 256),
-    512: (1, 512),
-    1024: (4, 1024),
-    2048: (4, 1024),
-    4096: (8, 600),
-    8192: (16, 400),
-    16384: (16, 200),
+    128: (1, 0.17),
+    256: (1, 0.2),
+    512: (1, 0.27),
+    1024: (4, 0.34),
+    2048: (4, 0.41),
+    4096: (4, 0.6),
+    8192: (8, 1.0),
+    16384: (16, 2.1),
 }
+# Picking in parallel takes about this many microseconds, and this many for each point, until the
+# clouds are so many that they fill the GPU one by one too.
+_PARALLEL, _PARALLEL_EACH, _MANY_CLOUDS = 200, 0.002, 128
 
 
 def sample_points(
@@ -35,8 +39,8 @@ def sample_points(
     points, lengths, starts = points.contiguous(), packed(lengths), packed(starts)
     batch, size, width = points.shape
     block = max(power_of_two(size), 128)
-    warps, most_picks = _ONE_BY_ONE.get(block, (0, 0))
-    if num_samples > most_picks:
+    warps, each = _ONE_BY_ONE.get(block, (0, math.inf))
+    if num_samples * each > _PARALLEL + _PARALLEL_EACH * size * min(batch, _MANY_CLOUDS):
         sample_in_parallel(points, lengths, starts, start, indices, distances)
         return
     _one_by_one(
