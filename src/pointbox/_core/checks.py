@@ -26,7 +26,7 @@ def number(name: str, value: Any, least: float = -math.inf, most: float = math.i
         value = float(value)
     if not least <= value <= most:
         raise ValueError(f"`{name}` must be a number from {least:g} to {most:g}, got {value}.")
-    return value
+    return value  # type: ignore[no-any-return]
 
 
 def flag(name: str, value: Any) -> bool:

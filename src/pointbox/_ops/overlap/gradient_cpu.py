@@ -1,6 +1,6 @@
 """The gradient of box overlap on a CPU. gradient_portable.py has the method."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -31,6 +31,8 @@ from .gradient_portable import TIE_FLOAT32, TIE_FLOAT64
 # Boxes in one job. Small jobs balance the threads; large ones leave fewer vectors half full.
 _CHUNK = 64
 
+_Set: TypeAlias = tuple[Array, Array]
+
 
 def overlap_boxes_backward(
     upstream: Array,
@@ -44,7 +46,7 @@ def overlap_boxes_backward(
     kind, tie = MEASURES[measure], TIE_FLOAT64 if a.dtype == np.float64 else TIE_FLOAT32
     frames_a, frames_b = _frames(a, kind), _frames(b, kind)
 
-    def side(weights: Array, mine: Any, theirs: Any, gradient: Array) -> None:
+    def side(weights: Array, mine: _Set, theirs: _Set, gradient: Array) -> None:
         def work(counter: Array) -> None:
             pairs, slopes = np.zeros((2, LANES), np.int32), np.empty((8, LANES), a.dtype)
             _sum(counter, weights, *mine, *theirs, kind, aligned, tie, pairs, slopes, gradient)
@@ -59,7 +61,7 @@ def overlap_boxes_backward(
     )
 
 
-def _frames(boxes: Array, measure: int) -> tuple[Array, Array]:
+def _frames(boxes: Array, measure: int) -> _Set:
     """Each box's frame, and its circle as x, y and radius, with room to read a vector too far."""
     batch, size, _ = boxes.shape
     frames, circles = np.empty((batch, size, FRAME)), np.zeros((batch, 3, size + LANES))
@@ -136,8 +138,8 @@ def _add_pairs(
     gradient: Array,
 ) -> None:
     """Add the first `count` pairs to `gradient`. The last row of `slopes` has their weights."""
-    box = gather_frames(frames, pairs[0], np.int64(0), measure)
-    other = gather_frames(other_frames, pairs[1], np.int64(0), measure)
+    box = gather_frames(frames, pairs[0], 0, measure)
+    other = gather_frames(other_frames, pairs[1], 0, measure)
     like = slopes[0]
     w, h = convert(box[HALF_X], like), convert(box[HALF_Y], like)
     p, q = convert(other[HALF_X], like), convert(other[HALF_Y], like)
@@ -154,7 +156,7 @@ def _add_pairs(
     rear, rear_swept = _edge(-c, -s, w, h, frame)
     right, right_swept = _edge(s, -c, h, w, frame)
 
-    area = measure_pairs(box, other, np.int64(AREA), like)
+    area = measure_pairs(box, other, AREA, like)
     height = tall = other_tall = convert(splat(1.0), like)
     by_z = by_dz = convert(splat(0.0), like)
     if measure == VOLUME:
