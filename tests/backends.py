@@ -20,6 +20,7 @@ TRAITS = {
     "large": "fast enough for many calls, and for more than 100 samples, 150 boxes or 3,000 points",
     "tuned": "runs kernels rather than the portable code",
     "float64": "has float64 and int64 arrays",
+    "sized": "knows every size at the time of the call",
     "views": "has strided, expanded and misaligned arrays",
     "numpy": "takes NumPy arrays, which may also be read-only, reversed or byte-swapped",
     "torch": "takes PyTorch tensors",
@@ -48,7 +49,7 @@ class Backend:
     index = "int64"
 
     def __init__(self, traits, mode="auto"):
-        self.traits, self.mode = set(traits.split()), mode
+        self.traits, self.mode = {"sized", *traits.split()}, mode
         assert self.traits <= TRAITS.keys()
 
     def prepare(self):
@@ -90,13 +91,26 @@ class Backend:
         inputs = [value for value in (*arguments, *options.values()) if self.owns(value)]
         before = [self.numpy(array).tobytes() for array in inputs]
         with self.context():
-            result = getattr(pointbox, name)(*arguments, **options)
+            result = self.apply(getattr(pointbox, name), arguments, options)
         unchanged = before == [self.numpy(array).tobytes() for array in inputs]
         assert unchanged, f"{name} changed an input"
         for array in fields(result):
             assert self.owns(array), f"{name} gave a {type(array)} that is not where its inputs are"
             assert "int" not in self.dtype(array) or self.dtype(array) == self.index
         return result
+
+    def apply(self, function, arguments, options):
+        return function(*arguments, **options)
+
+    def bind(self, function, arguments, options):
+        """A call as a function of its arrays alone, for a tracer, and those arrays."""
+        given = inspect.signature(function).bind(*arguments, **options).arguments
+        arrays = {name: value for name, value in given.items() if self.owns(value)}
+
+        def bound(*tracers):
+            return function(**given | dict(zip(arrays, tracers, strict=True)))
+
+        return bound, [*arrays.values()]
 
     def _take(self, value):
         return self.array(value) if type(value) is np.ndarray and not self.owns(value) else value
@@ -211,14 +225,109 @@ def _quick_interpreter():
         yield
 
 
+class Jax(Backend):
+    """With the trait "float64", in JAX's 64-bit mode."""
+
+    def __init__(self, traits, platform="cpu", traced=False):
+        super().__init__(traits)
+        self.platform, self.traced, self.x64 = platform, traced, "float64" in self.traits
+        self.index = "int64" if self.x64 else "int32"
+
+    def prepare(self):
+        self.jax = require("jax")
+        self.device = self.jax.devices("cpu")[0]
+        if self.platform != "cpu":
+            self.device = self.jax.devices()[0]
+            if self.device.platform == "cpu":
+                pytest.skip("JAX finds no GPU")
+
+    def array(self, values, dtype=None):
+        with self.jax.enable_x64(self.x64):
+            return self.jax.device_put(np.array(values, dtype, order="C"), self.device)
+
+    def numpy(self, array):
+        return np.asarray(array).astype(np.float32 if array.dtype == "bfloat16" else array.dtype)
+
+    def owns(self, value):
+        return isinstance(value, self.jax.Array) and value.devices() == {self.device}
+
+    @contextlib.contextmanager
+    def context(self):
+        with super().context(), self.jax.enable_x64(self.x64):
+            yield
+
+    def apply(self, function, arguments, options):
+        if self.traced and function not in (pointbox.nms3d, pointbox.nms3d_normal):
+            function, arrays = self.bind(function, arguments, options)
+            return self.jax.block_until_ready(self.jax.jit(function, keep_unused=True)(*arrays))
+        return self.jax.block_until_ready(function(*arguments, **options))
+
+
+class TensorFlow(Backend):
+    """If `traced`, in a ``tf.function`` that knows no size but that of a last axis."""
+
+    def __init__(self, traits, traced=False):
+        super().__init__(f"float64 {traits}")
+        self.traced = traced
+        if traced:
+            self.traits.remove("sized")
+
+    def prepare(self):
+        self.tf = require("tensorflow")
+
+    def array(self, values, dtype=None):
+        return self.tf.constant(np.array(values, dtype))
+
+    def numpy(self, array):
+        return np.asarray(array.numpy(), np.float32 if self.dtype(array) == "bfloat16" else None)
+
+    def owns(self, value):
+        return isinstance(value, self.tf.Tensor)
+
+    def dtype(self, array):
+        return array.dtype.name
+
+    def apply(self, function, arguments, options):
+        if not self.traced:
+            return function(*arguments, **options)
+        function, arrays = self.bind(function, arguments, options)
+        shapes = [[None] * (array.ndim - 1) + [*array.shape[-1:]] for array in arrays]
+        signature = [*map(self.tf.TensorSpec, shapes, [array.dtype for array in arrays])]
+        return self.tf.function(function, signature, autograph=False)(*arrays)
+
+
+class CuPy(Backend):
+    def prepare(self):
+        self.cupy = pytest.importorskip("cupy", reason="CuPy is not installed")
+
+    def array(self, values, dtype=None):
+        return self.cupy.array(NumPy.array(self, values, dtype))
+
+    def numpy(self, array):
+        return NumPy.numpy(self, array.get())
+
+    def owns(self, value):
+        return isinstance(value, self.cupy.ndarray)
+
+    def expand(self, array, shape):
+        return self.cupy.broadcast_to(array, shape)
+
+
 BACKENDS = {
     "numpy": NumPy("numpy float64 views large tuned"),
     "numpy-portable": NumPy("numpy float64 views large", "portable"),
     "torch": Torch("large tuned"),
     "torch-portable": Torch("large", "portable"),
+    "jax": Jax("tuned"),
+    "jax-jit": Jax("float64 tuned", traced=True),
+    "tensorflow": TensorFlow("tuned"),
+    "tensorflow-graph": TensorFlow("tuned", traced=True),
 }
 if has_gpu():
     BACKENDS["cuda"] = Torch("large tuned", device="cuda")
     BACKENDS["cuda-portable"] = Torch("large", "portable", device="cuda")
+    BACKENDS["cuda-jax"] = Jax("large tuned", "gpu")
+    BACKENDS["cuda-jax-jit"] = Jax("float64 tuned", "gpu", traced=True)
+    BACKENDS["cuda-cupy"] = CuPy("float64 views large tuned")
 else:
     BACKENDS["interpreter"] = Interpreter("tuned")

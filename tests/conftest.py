@@ -9,6 +9,8 @@ from backends import BACKENDS
 
 if "interpreter" in BACKENDS:
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it on import
+# Otherwise each process that runs tests would take most of the GPU's memory for its JAX.
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
 
 def pytest_configure(config):

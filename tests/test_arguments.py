@@ -234,9 +234,10 @@ def test_options_may_be_numpy_scalars(ops):
 def test_a_result_too_large_for_memory_is_refused(ops, name):
     rows = ops.array(np.ones((2_000_000, 7), np.float16))
     given = (rows[:9], None, rows, 10**6) if name == "roipoint_pool3d" else (rows, rows)
-    with ops.context(), pytest.raises((MemoryError, RuntimeError), match=r"\d Gi?B") as error:
-        getattr(pointbox, name)(*given)
-    assert "MemoryError" in error.typename
+    size = r"\d ?([GT]i?B|bytes)"
+    with ops.context(), pytest.raises((MemoryError, RuntimeError), match=size) as error:
+        ops.apply(getattr(pointbox, name), given, {})
+    assert "MemoryError" in error.typename or "RESOURCE_EXHAUSTED" in str(error.value)  # XLA's
 
 
 @TUNED
@@ -349,6 +350,7 @@ WRONG = [
 @pytest.mark.parametrize(
     ("name", "wrong", "error", "message"), WRONG, ids=[f"{c[0]}-{min(c[1])}" for c in WRONG]
 )
+@pytest.mark.needs("sized")
 def test_a_wrong_argument_is_named_before_any_work(ops, monkeypatch, name, wrong, error, message):
     monkeypatch.delattr("pointbox._call.Call.run")
     with pytest.raises(error, match=f"^`{min(wrong)}` .*{message}"):
@@ -401,5 +403,5 @@ def test_a_failing_kernel_raises_and_does_not_fall_back(ops, monkeypatch):
         raise OSError("the kernel failed")
 
     monkeypatch.setattr(overlap_boxes, "_kernels", {"cpu": fail, "gpu": fail})
-    with pytest.raises(OSError, match="the kernel failed"):
+    with pytest.raises(Exception, match="the kernel failed"):  # a tracer wraps it in its own type
         ops.boxes_iou_bev(ones(1, 7), ones(1, 7))

@@ -9,6 +9,7 @@ GROUPS = {
     "general": "Other scans, orders and sizes",
     "hostile": "Hostile inputs",
     "growth": "Ten times the usual size",
+    "frameworks": "Call overhead by framework",
     "floors": "Physical floors",
     "startup": "Start-up",
 }

@@ -1,6 +1,7 @@
 """Checks the arrays of one public call, and runs its operator in their framework."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import getitem
 from typing import Any
 
 from ._core import checks
@@ -20,14 +21,17 @@ class Call:
 
     Every method that takes an array returns it with a batch axis, which `run` takes off the
     results again if the caller gave none. Sizes that a tracer does not know yet are None, and
-    pass every check.
+    their checks wait until it does.
     """
 
     framework: Framework
     batched: bool
+    index: Callable[[Array, Any], Array]
+    """``array[key]``, in the framework's quickest way."""
 
     def __init__(self) -> None:
         self._leader = ""
+        self._later: tuple[tuple[Any, ...], ...] = ()
 
     def points(self, name: str, value: Any) -> Array:
         """``(B, N, 3 to 16)`` coordinates."""
@@ -39,7 +43,13 @@ class Call:
 
     def _table(self, name: str, value: Any, rows: str, columns: int) -> Array:
         array = self.array(name, value, (rows, columns))
+        self._check_table(name, array, rows, columns)
+        return array
+
+    def _check_table(self, name: str, array: Array, rows: str, columns: int) -> None:
         _, height, width = array.shape
+        if height is None or width is None:
+            self.later(self._check_table, name, array, rows, columns)
         if width is not None and not columns <= width <= _MAX_COLUMNS:
             raise ValueError(
                 f"`{name}` must have shape {_spell((rows, columns))}, with at most {_MAX_COLUMNS} "
@@ -48,7 +58,6 @@ class Call:
             )
         if height is not None and checks.known(height > _MAX_ROWS):
             raise ValueError(f"`{name}` may have {_MAX_ROWS:,} rows at most, got {height:,}.")
-        return array
 
     def array(self, name: str, value: Any, axes: Sequence[str | int] | None) -> Array:
         """Real numbers. `axes` names the axes after the batch; None allows any number of them."""
@@ -61,12 +70,13 @@ class Call:
             raise ValueError(f"`{name}` must have shape {_spell(axes)}, got {tuple(shape)}.")
         if self._leader:
             self._check_place(name, framework, array)
-            self._check_batch(name, shape, axes)
+            self._check_batch(name, array, self._first, axes)
         else:
             self._leader, self._first = name, array
             self.framework, self._device = framework, framework.device(array)
             self.batched = axes is not None and len(shape) > len(axes)
-        return array if self.batched else array[None]
+            self.index = getattr(framework, "index", getitem)
+        return array if self.batched else self.index(array, None)
 
     def integers(self, name: str, value: Any, axes: Sequence[str] | None = ()) -> Array:
         """Integers as int64, which may also be given as Python or NumPy values."""
@@ -92,30 +102,46 @@ class Call:
                 f"`{name}` must be a {self.framework.NAME} array like `{self._leader}`, "
                 f"got a {framework.NAME} one."
             )
-        if framework.device(array) != self._device:
+        device = framework.device(array)
+        if _differ(device, self._device):
             raise ValueError(
                 f"`{name}` must be on {self._device} like `{self._leader}`, "
-                f"got an array on {framework.device(array)}."
+                f"got an array on {device}."
             )
 
-    def _check_batch(self, name: str, shape: Any, axes: Sequence[str | int] | None) -> None:
+    def _check_batch(
+        self, name: str, array: Array, first: Array, axes: Sequence[str | int] | None
+    ) -> None:
+        shape = array.shape
         batched = self.batched and len(shape) > 0 if axes is None else len(shape) > len(axes)
-        if batched != self.batched or (batched and _differ(shape[0], self._first.shape[0])):
-            batch = (self._first.shape[0],) if self.batched else ()
+        if batched != self.batched or (batched and _differ(shape[0], first.shape[0])):
+            batch = (first.shape[0],) if self.batched else ()
             wanted = _tuple((*batch, *(("...",) if axes is None else axes)))
             raise ValueError(
                 f"`{name}` must have shape {wanted} to go with `{self._leader}` of shape "
-                f"{tuple(self._first.shape)}, got {tuple(shape)}. A call's arrays all have the "
+                f"{tuple(first.shape)}, got {tuple(shape)}. A call's arrays all have the "
                 f"same batch size, or no batch axis."
             )
+        if batched and (shape[0] is None or first.shape[0] is None):
+            self.later(self._check_batch, name, array, first, axes)
 
     def same_rows(self, name: str, array: Array, other_name: str, other: Array) -> None:
         """Check that `array` has a row for each row of `other`."""
-        if _differ(array.shape[1], other.shape[1]):
+        rows, other_rows = array.shape[1], other.shape[1]
+        if rows is None or other_rows is None:
+            self.later(self.same_rows, name, array, other_name, other)
+        elif rows != other_rows:
             raise ValueError(
-                f"`{name}` must have as many rows as `{other_name}`, {other.shape[1]}, "
+                f"`{name}` must have as many rows as `{other_name}`, {other_rows}, "
                 f"got shape {self.shape(array)}."
             )
+
+    def later(self, check: Callable[..., None], *arguments: Any) -> None:
+        """Call a check of unknown sizes each time the traced program runs, before the kernel.
+
+        Kernels trust their shapes. The check sees nothing of an array but its ``shape``.
+        """
+        self._later += ((check, *arguments),)
 
     def shape(self, array: Array) -> tuple[int, ...]:
         """An array's shape as the caller gave it."""
@@ -142,8 +168,12 @@ class Call:
 
     def run(self, operator: Operator, *arguments: Any, keep: int | None = None) -> Sequence[Array]:
         """An operator's results, or the first `keep` of them, batched like the caller's arrays."""
-        results = self.framework.run(operator, *arguments)[:keep]
-        return results if self.batched else [result[0] for result in results]
+        if self._later:
+            with self.framework.checked(self._later):  # type: ignore[attr-defined]
+                results = self.framework.run(operator, *arguments)[:keep]
+        else:
+            results = self.framework.run(operator, *arguments)[:keep]
+        return results if self.batched else [self.index(result, 0) for result in results]
 
 
 def _adopt(name: str, value: Any) -> tuple[Framework, Array]:
@@ -158,8 +188,8 @@ def _kind(value: Any, dtype: str) -> str:
     return "None" if value is None else f"{type(value).__name__} of type {dtype}"
 
 
-def _differ(size: int | None, other: int | None) -> bool:
-    return size is not None and other is not None and size != other
+def _differ(value: Any, other: Any) -> bool:
+    return value is not None and other is not None and value != other
 
 
 def _tuple(axes: Sequence[str | int]) -> str:

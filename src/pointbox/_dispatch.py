@@ -10,12 +10,28 @@ from ._frameworks import Framework, numpy
 
 def framework_of(value: Any) -> Framework:
     """The adapter for a value. Whatever no other framework claims goes through NumPy."""
-    if type(value) is not np.ndarray and _is(value, "torch", "Tensor"):
+    if type(value) is np.ndarray:
+        return numpy
+    if _is(value, "torch", "Tensor"):
         from ._frameworks import torch
 
         return torch
+    if isinstance(value, (list, tuple, int)):  # spares torch.compile a look into other frameworks
+        return numpy
+    if _is(value, "jax", "Array"):
+        from ._frameworks import jax
+
+        return jax
+    if _is(value, "cupy", "ndarray"):
+        from ._frameworks import cupy
+
+        return cupy
+    if "tensorflow" in sys.modules and sys.modules["tensorflow"].is_tensor(value):
+        from ._frameworks import tensorflow
+
+        return tensorflow
     return numpy
 
 
 def _is(value: Any, module: str, name: str) -> bool:
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name, ()))

@@ -7,7 +7,12 @@ from .._core.operator import Array, Flavour, Operator
 
 
 class Framework(Protocol):
-    """What the public functions need from an array library."""
+    """What the public functions need from an array library.
+
+    An adapter may also have ``index(array, key)``, a quicker ``array[key]``, and
+    ``stage(values, like)``, which makes its own array of Python or NumPy integers while tracing.
+    One whose shapes can have unknown sizes must have ``checked(checks)``, for `Call.later`.
+    """
 
     NAME: str
     """The library's name, for messages."""
@@ -22,7 +27,7 @@ class Framework(Protocol):
         """The name of an array's type, as NumPy spells it."""
 
     def device(self, array: Array) -> Any:
-        """A printable value that is equal for arrays that may be used together."""
+        """A printable value that is equal for arrays that may be used together; None suits any."""
 
     def cast(self, array: Array, dtype: str) -> Array:
         """The array in another type."""

@@ -1,5 +1,6 @@
 """NumPy arrays, and whatever NumPy can make one of."""
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -12,6 +13,8 @@ from .._core.operator import Array, Flavour, Operator
 
 NAME = "NumPy"
 xp = np
+
+_ALIGNMENT = 64
 
 
 def adopt(value: Any) -> Array:
@@ -50,12 +53,25 @@ def run(operator: Operator, *arguments: Any) -> Sequence[Array]:
         check_fits(operator.name, shape, np.dtype(kind).itemsize)
         results.append(np.empty(shape, kind))
     if any(result.size for result in results):
-        if flavour(arguments[0]) == "cpu":
-            operator.kernel("cpu")(*map(_for_numba, (*arguments, *results)))
-        else:
-            with np.errstate(all="ignore"):  # non-finite input is valid
-                operator.kernel("portable")(*arguments, *results)
+        fill(operator, arguments, results)
     return results
+
+
+def fill(operator: Operator, arguments: Sequence[Any], results: Sequence[Array]) -> None:
+    """Run an operator's kernel into contiguous `results`, which must not all be empty."""
+    if flavour(arguments[0]) == "cpu":
+        operator.kernel("cpu")(*map(_for_numba, (*arguments, *results)))
+    else:
+        with np.errstate(all="ignore"):  # non-finite input is valid
+            operator.kernel("portable")(*arguments, *results)
+
+
+def empty_to_share(operator: Operator, shape: tuple[int, ...], kind: Any) -> Array:
+    """Room for a result, aligned so that JAX and TensorFlow can take it over with no copy."""
+    kind = np.dtype(kind)
+    check_fits(operator.name, shape, kind.itemsize)
+    memory = np.empty(math.prod(shape) * kind.itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, kind, memory.data, -memory.ctypes.data % _ALIGNMENT)
 
 
 def _for_numba(value: Any) -> Any:

@@ -8,12 +8,12 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from . import _demo
+from . import _demo, _doctor
 from ._errors import UserError
 
 __all__ = ["main"]
 
-_COMMANDS = {"demo": _demo}
+_COMMANDS = {"demo": _demo, "doctor": _doctor}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

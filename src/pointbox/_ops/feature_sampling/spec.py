@@ -59,14 +59,20 @@ def furthest_point_sample_with_dist(
     """
     call = Call()
     distances = call.array("distances", distances, "NN")
+    _check_square(call, distances)
+    _, *arguments = sampling_arguments(call, distances, num_samples, None, start)
+    return call.run(sample_matrix, *call.geometry(distances), *arguments)[0]
+
+
+def _check_square(call: Call, distances: Array) -> None:
     _, height, width = distances.shape
-    if height is not None and width is not None and height != width:
+    if height is None or width is None:
+        call.later(_check_square, call, distances)
+    elif height != width:
         raise ValueError(
             f"`distances` must have shape (N, N) or (B, N, N), got {call.shape(distances)}. "
             f"To sample from features, use `pointbox.furthest_feature_sample`."
         )
-    _, *arguments = sampling_arguments(call, distances, num_samples, None, start)
-    return call.run(sample_matrix, *call.geometry(distances), *arguments)[0]
 
 
 @Operator

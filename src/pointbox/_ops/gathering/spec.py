@@ -54,15 +54,20 @@ def interpolate_points(features: Array, indices: Array, weights: Array) -> Array
     features = call.array("features", features, "NC")
     indices = call.integers("indices", indices, "Qk")
     weights = call.array("weights", weights, "Qk")
-    sizes = zip(indices.shape, weights.shape, strict=True)
-    if any(a is not None and b is not None and a != b for a, b in sizes):
+    _check_weights(call, weights, indices)
+    weights = call.cast(weights, call.promoted(features, weights))
+    features = call.cast(features, call.promoted(features))
+    return call.run(blend_rows, features, indices, weights)[0]
+
+
+def _check_weights(call: Call, weights: Array, indices: Array) -> None:
+    if any(size is None for size in (*weights.shape, *indices.shape)):
+        call.later(_check_weights, call, weights, indices)
+    elif weights.shape != indices.shape:
         raise ValueError(
             f"`weights` must have the shape of `indices`, {call.shape(indices)}, "
             f"got {call.shape(weights)}."
         )
-    weights = call.cast(weights, call.promoted(features, weights))
-    features = call.cast(features, call.promoted(features))
-    return call.run(blend_rows, features, indices, weights)[0]
 
 
 @Operator

@@ -66,13 +66,12 @@ def roipoint_pool3d(
     """
     call = Call()
     points = call.points("points", points)
-    features = points[..., :0] if features is None else call.array("features", features, "NC")
-    call.same_rows("features", features, "points", points)
-    channels = features.shape[2]
-    if channels is not None and checks.known(channels > _MAX_CHANNELS):
-        raise ValueError(
-            f"`features` may have {_MAX_CHANNELS:,} channels at most, got {channels:,}."
-        )
+    if features is None:
+        features = call.index(points, (..., slice(0)))
+    else:
+        features = call.array("features", features, "NC")
+        call.same_rows("features", features, "points", points)
+        _check_channels(call, features)
     boxes = call.boxes("boxes", boxes)
     lengths = call.lengths("lengths", lengths)
     num_samples = checks.integer("num_samples", num_samples, 1)
@@ -89,6 +88,16 @@ def roipoint_pool3d(
     if return_indices:
         return PooledWithIndices(*call.run(pool_points, *arguments))
     return Pooled(*call.run(pool_points, *arguments, keep=2))
+
+
+def _check_channels(call: Call, features: Array) -> None:
+    channels = features.shape[2]
+    if channels is None:
+        call.later(_check_channels, call, features)
+    elif checks.known(channels > _MAX_CHANNELS):
+        raise ValueError(
+            f"`features` may have {_MAX_CHANNELS:,} channels at most, got {channels:,}."
+        )
 
 
 @Operator

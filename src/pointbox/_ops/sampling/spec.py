@@ -60,19 +60,26 @@ def sampling_arguments(
     call: Call, points: Array, num_samples: int, lengths: Array | None, start: Any
 ) -> tuple[Array | None, Array | None, int, int]:
     """Check what every kind of sampling takes. Gives ``(lengths, starts, start, num_samples)``."""
-    size = points.shape[1]
     num_samples = checks.integer("num_samples", num_samples)
-    if size is not None and num_samples > size:
+    lengths = call.lengths("lengths", lengths)
+    if isinstance(start, (int, float, np.number)):
+        starts, start = None, checks.integer("start", start)
+    else:
+        starts, start = call.integers("start", start), 0
+    _check_size(call, points, num_samples, start)
+    return lengths, starts, start, num_samples
+
+
+def _check_size(call: Call, points: Array, num_samples: int, start: int) -> None:
+    size = points.shape[1]
+    if size is None:
+        call.later(_check_size, call, points, num_samples, start)
+    elif num_samples > size:
         raise ValueError(
             f"`num_samples` must be at most the number of points, {size}, got {num_samples}."
         )
-    lengths = call.lengths("lengths", lengths)
-    if not isinstance(start, (int, float, np.number)):
-        return lengths, call.integers("start", start), 0, num_samples
-    start = checks.integer("start", start)
-    if start and size is not None and start >= size:
+    elif start and start >= size:
         raise ValueError(f"`start` must be below the number of points, {size}, got {start}.")
-    return lengths, None, start, num_samples
 
 
 @Operator

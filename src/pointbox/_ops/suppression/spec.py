@@ -8,6 +8,7 @@ from ..._core import checks
 from ..._core.operator import Array, Operator, Result
 
 _ADVICE = "Use `pointbox.nms3d_padded`, whose results have fixed shapes."
+_ROOM_UNSEEN = 2**16  # the most indices to allocate for a scene whose size a tracer does not know
 
 
 class Kept(NamedTuple):
@@ -59,9 +60,12 @@ def nms3d(
         )
     size = boxes.shape[1]
     width = -1 if max_keep is None else checks.integer("max_keep", max_keep)
-    if size is not None and checks.known(width > size):
+    limit = width
+    if checks.known(width > (_ROOM_UNSEEN if size is None else size)):
         width = -1
     keep, count = _suppress(call, boxes, scores, labels, None, iou_threshold, iou, width)
+    if size is None and limit != width:
+        keep = keep[: min(limit, 2**31 - 1)]
     return call.framework.trim(keep, count, _ADVICE)
 
 

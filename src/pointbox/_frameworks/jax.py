@@ -1,0 +1,235 @@
+"""JAX arrays and tracers. Kernels fill XLA's own buffers from a callback, in XLA's stream.
+
+XLA compiles every operation anew for each shape, even a reshape. So arrays on a CPU that are not
+being traced go through NumPy instead, which shares their memory.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import Tracer
+from jax.dtypes import canonicalize_dtype
+from jax.experimental.buffer_callback import buffer_callback
+
+from .._core.backend import BACKEND, backend
+from .._core.operator import Array, Flavour, Operator
+from . import numpy
+from ._subnormals import subnormals
+
+NAME = "JAX"
+xp = jnp
+dtype = numpy.dtype
+
+
+def adopt(value: Array) -> Array:
+    return value
+
+
+def device(array: Array) -> str | None:
+    if isinstance(array, Tracer) or not array.committed:
+        return None
+    return ", ".join(sorted(map(str, array.devices())))
+
+
+def index(array: Array, key: Any) -> Array:
+    return _from_host(np.asarray(array)[key], array) if _on_host(array) else array[key]
+
+
+def cast(array: Array, dtype: str) -> Array:
+    kind = canonicalize_dtype(dtype)
+    if array.dtype == kind:
+        return array
+    if _on_host(array):
+        return _from_host(np.asarray(array).astype(kind), array)
+    return array.astype(kind)
+
+
+def upload(values: Array, like: Array) -> Array:
+    narrow = values.astype(canonicalize_dtype("int64"))
+    if (narrow != values).any():
+        raise ValueError(
+            f"JAX's integers have 32 bits, and {values[narrow != values][0]} needs more. "
+            f"Use smaller values, or set `jax_enable_x64`."
+        )
+    return _from_host(narrow, like) if _on_host(like) else jnp.asarray(narrow)
+
+
+def flavour(array: Array) -> Flavour:
+    if all(device.platform == "cpu" for device in array.devices()):
+        return numpy.flavour(array)
+    from . import _torch_bridge
+
+    return _torch_bridge.flavour()
+
+
+def run(operator: Operator, *arguments: Any) -> Sequence[Array]:
+    arrays = [value for value in arguments if value is None or isinstance(value, jax.Array)]
+    job = operator, arguments[len(arrays) :], BACKEND.get()
+    if not any(isinstance(array, Tracer) for array in arrays):
+        return _compute(*job, *arrays)
+    arrays = _varying_like(arrays, arrays)
+    if operator.gradient:
+        return _differentiable(*job, *arrays)  # type: ignore[no-any-return]
+    return _compute(*job, *jax.lax.stop_gradient(arrays))
+
+
+def trim(array: Array, count: Array, advice: str) -> Array:
+    try:
+        return index(array, slice(int(count)))
+    except jax.errors.ConcretizationTypeError:
+        raise TypeError(
+            f"The length of this result depends on the data, which `jax.jit` and `jax.vmap` do "
+            f"not allow. {advice}"
+        ) from None
+
+
+def _on_host(array: Array) -> bool:
+    """Whether NumPy can read this array now."""
+    if isinstance(array, Tracer):
+        return False
+    first, *others = array.devices()
+    return first.platform == "cpu" and not others
+
+
+def _from_host(values: Array, like: Array) -> Array:
+    """NumPy values as a JAX array where `like` is, and as free to move as it is."""
+    if like.committed:
+        return jax.device_put(values, like.device)
+    with jax.default_device(like.device):
+        return jax.device_put(values)
+
+
+def _compute(operator: Operator, options: tuple[Any, ...], mode: str, *arrays: Array) -> Any:
+    given = [array for array in arrays if array is not None]
+    if not all(map(_on_host, given)):
+        if not isinstance(given[0], Tracer):
+            flavour(given[0])  # explains a missing PyTorch here, and not from inside XLA
+        return _compiled(operator, options, mode, *arrays)
+    arguments = [*(None if array is None else np.asarray(array) for array in arrays), *options]
+    results = [
+        numpy.empty_to_share(operator, shape, canonicalize_dtype(kind))
+        for shape, kind in operator.results(*arguments)
+    ]
+    if any(result.size for result in results):
+        with backend(mode):
+            _fill_in_64_bits(np, numpy.fill, operator, arguments, results)
+    like = max(given, key=lambda array: array.committed)
+    return [_from_host(result, like) for result in results]
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
+def _stage(operator: Operator, options: tuple[Any, ...], mode: str, *arrays: Array) -> Any:
+    results = [
+        jax.ShapeDtypeStruct(shape, canonicalize_dtype(kind))
+        for shape, kind in operator.results(*arrays, *options)
+    ]
+    if not any(result.size for result in results):
+        return _varying_like([jnp.empty(result.shape, result.dtype) for result in results], arrays)
+    callback = partial(_callback, operator, options, mode, arrays[0].ndim)
+    call = buffer_callback(callback, results, vmap_method="broadcast_all")
+    return _varying_like(call(*arrays), arrays)
+
+
+def _varying_like(arrays: Sequence[Array], others: Sequence[Array]) -> list[Array]:
+    """Tell ``shard_map`` that `arrays` differ between devices wherever one of `others` does."""
+
+    def axes(array: Array) -> set[Any]:
+        return set() if array is None else set(jax.typeof(array).manual_axis_type.varying)
+
+    def vary(array: Array) -> Array:
+        missing = tuple(sorted(wanted - axes(array), key=str))
+        return jax.lax.pcast(array, missing, to="varying") if missing else array
+
+    wanted = set().union(*map(axes, others))
+    return [None if array is None else vary(array) for array in arrays]
+
+
+@_stage.defjvp
+def _refuse_derivative(*_: Any) -> Any:
+    raise NotImplementedError("pointbox's operators have first derivatives only, in reverse mode.")
+
+
+_compiled = jax.jit(_stage, static_argnums=(0, 1, 2))
+
+
+def _callback(
+    operator: Operator,
+    options: tuple[Any, ...],
+    mode: str,
+    rank: int,
+    context: Any,
+    outputs: Sequence[Any],
+    *inputs: Any,
+) -> None:
+    """Runs on one of XLA's threads. `rank` is that of the first input outside any ``vmap``."""
+    axes = inputs[0].ndim - rank + 1  # those that `vmap` put in front join the batch
+    batch = np.prod(inputs[0].shape[:axes]).item()
+
+    def fill(xp: Any, kernel: Callable[..., None], view: Callable[[Any], Array]) -> None:
+        def flat(buffer: Any) -> Array:
+            return None if buffer is None else view(buffer).reshape(batch, *buffer.shape[axes:])
+
+        arguments, results = [*map(flat, inputs), *options], [*map(flat, outputs)]
+        with backend(mode):
+            _fill_in_64_bits(xp, kernel, operator, arguments, results)
+
+    if batch == 0:
+        return
+    kind, gpu = inputs[0].__dlpack_device__()
+    if kind == 1:  # DLPack's number for a CPU
+        with subnormals():
+            return fill(np, numpy.fill, np.asarray)
+    from . import _torch_bridge as bridge
+
+    with bridge.stream(context.stream, gpu):
+        fill(bridge.torch, bridge.fill, lambda buffer: bridge.borrow(buffer, dtype(buffer), gpu))
+
+
+def _fill_in_64_bits(
+    xp: Any,
+    fill: Callable[..., None],
+    operator: Operator,
+    arguments: Sequence[Any],
+    results: Sequence[Array],
+) -> None:
+    """Kernels take and give int64, where JAX by default has int32. `xp` is NumPy or PyTorch."""
+
+    def narrow(value: Any) -> bool:
+        return hasattr(value, "dtype") and value.dtype == xp.int32
+
+    arguments = [xp.asarray(a, dtype=xp.int64) if narrow(a) else a for a in arguments]
+    wide = [xp.empty_like(r, dtype=xp.int64) if narrow(r) else r for r in results]
+    fill(operator, arguments, wide)
+    for result, values in zip(results, wide, strict=True):
+        if result is not values:
+            result[...] = values
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
+def _differentiable(operator: Operator, options: tuple[Any, ...], mode: str, *arrays: Array) -> Any:
+    return _compute(operator, options, mode, *arrays)
+
+
+def _forward(operator: Operator, options: tuple[Any, ...], mode: str, *arrays: Array) -> Any:
+    results = _differentiable(operator, options, mode, *arrays)
+    return results, (arrays, results)
+
+
+def _backward(
+    operator: Operator, options: tuple[Any, ...], mode: str, saved: Any, upstream: Sequence[Array]
+) -> tuple[Array | None, ...]:
+    def run(operator: Operator, *arguments: Any) -> Any:
+        arrays = [value for value in arguments if value is None or isinstance(value, jax.Array)]
+        return _compute(operator, arguments[len(arrays) :], mode, *arrays)
+
+    arrays, results = saved
+    assert operator.gradient
+    gradients = operator.gradient(run, upstream, (*arrays, *options), results)
+    return *gradients, *[None] * (len(arrays) - len(gradients))
+
+
+_differentiable.defvjp(_forward, _backward)
