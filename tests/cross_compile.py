@@ -54,7 +54,8 @@ def make_calls(dtype, lengths):
     features = points.repeat(1, 1, 8)
     pointbox.gather_points(features, indices)
     pointbox.interpolate_points(features, indices, weights)
-    pointbox.furthest_feature_sample(features, 10, lengths=lengths, start=start)
+    with mock.patch("pointbox._ops.feature_sampling.gpu.processors", return_value=64):
+        pointbox.furthest_feature_sample(features, 10, lengths=lengths, start=start)
     pointbox.furthest_point_sample_with_dist(boxes[:, :7], 5, start=start)
 
 

@@ -10,8 +10,8 @@ import pointbox
 from ._core.operator import Array
 
 # A launcher picks its kernel and block size by the input's size. These reach each choice.
-_CLOUD_SIZES = {"cpu": (256, 16384), "cuda": (256, 512, 1024, 2048, 4096, 16384)}
-_BOX_COUNTS = {"cpu": (64, 2048), "cuda": (64, 2048)}
+_CLOUD_SIZES = {"cpu": (256, 16384), "cuda": [2**power for power in range(7, 20)]}
+_BOX_COUNTS = {"cpu": (64, 2048), "cuda": (64, 16384)}
 
 
 def warmup(device: Any = "cpu") -> None:
@@ -39,7 +39,7 @@ def warmup(device: Any = "cpu") -> None:
         return random(count, 7, scale=(40, 40, 2, 4, 4, 4, 3))
 
     for size in _CLOUD_SIZES[kind]:
-        _call_point_operators(random(size, 3, scale=(40, 40, 2)), random(size, 8), boxes(64))
+        _call_point_operators(random(size, 3, scale=(40, 40, 2)), random(size, 16), boxes(64))
     for count in _BOX_COUNTS[kind]:
         _call_box_operators(boxes(count), random(count))
 
@@ -55,21 +55,24 @@ def _uploader(device: str) -> Callable[[Array], Array]:
 
 
 def _call_point_operators(points: Array, features: Array, boxes: Array) -> None:
-    picks = pointbox.furthest_point_sample(points, len(points) // 4)
+    pointbox.furthest_point_sample(points, 8)
+    picks = pointbox.furthest_point_sample(points, min(len(points), 2048))
     pointbox.furthest_feature_sample(features, 8)
     pointbox.roipoint_pool3d(points, features, boxes)
     pointbox.points_in_boxes(points, boxes)
     pointbox.points_in_boxes_all(points, boxes)
     queries = pointbox.gather_points(points, picks)
-    pointbox.ball_query(points, queries, 1.0, 32)
+    pointbox.gather_points(features, pointbox.ball_query(points, queries, 1.0, 32)[0])
+    pointbox.ball_query(points, queries, 1.0, 64)
     pointbox.interpolate_points(features, *pointbox.knn(points, queries, 3))
     pointbox.knn(points, queries, 16)
 
 
 def _call_box_operators(boxes: Array, scores: Array) -> None:
+    few = boxes[:2048]
     for measure in (pointbox.boxes_overlap_bev, pointbox.boxes_iou_bev, pointbox.boxes_iou3d):
-        measure(boxes, boxes)
-        measure(boxes, boxes, aligned=True)
+        measure(few, few)
+        measure(few, few, aligned=True)
     for iou in ("bev", "3d", "normal"):
         pointbox.nms3d(boxes, scores, 0.5, iou=iou)
-    pointbox.furthest_point_sample_with_dist(pointbox.boxes_iou_bev(boxes, boxes), 8)
+    pointbox.furthest_point_sample_with_dist(pointbox.boxes_iou_bev(few, few), 8)

@@ -157,7 +157,7 @@ def _search(
     BALL: tl.constexpr,
     SLOTS: tl.constexpr,
 ):
-    """`extras` are the balls' counts or the neighbours' distances. Without tiles, try all points."""
+    """`extras` are the counts of balls, or distances. Without tiles, it tries every point."""
     scene, real, query = _load_query(queries, query_lengths, count, query_width, radius, min_radius)
     # A key is an index or a distance's bits. Vacant slots have distinct keys above all those.
     slot = tl.arange(0, SLOTS)

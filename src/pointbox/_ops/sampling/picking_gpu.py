@@ -30,7 +30,7 @@ _NONE = tl.constexpr(2**31 - 1)
 
 
 class Cloud(NamedTuple):
-    """One cloud's sizes, its `Tiles`, and the state of its picks. A radius is a squared distance."""
+    """One cloud's sizes, `Tiles` and picks. A radius is a squared distance."""
 
     tiles: Any
     slots: Any
