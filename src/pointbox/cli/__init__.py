@@ -8,12 +8,12 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from . import _demo, _doctor
+from . import _demo, _doctor, _run
 from ._errors import UserError
 
 __all__ = ["main"]
 
-_COMMANDS = {"demo": _demo, "doctor": _doctor}
+_COMMANDS = {"demo": _demo, "doctor": _doctor, "run": _run}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,0 +1,5 @@
+"""Where the drop-in enters."""
+
+from .._importing import Hooks
+
+HOOKS = Hooks()
