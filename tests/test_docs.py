@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from backends import require
 
 import pointbox
 from pointbox._core import operator
@@ -45,6 +46,8 @@ def test_prompts_give_what_they_show(page):
 
 @pages_with("python")
 def test_examples_run(page):
+    if page.stem in ("jax", "tensorflow"):
+        require(page.stem)
     exec("\n".join(blocks(page, "python")), {})
 
 

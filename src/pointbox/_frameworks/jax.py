@@ -153,7 +153,7 @@ def _refuse_derivative(*_: Any) -> Any:
     raise NotImplementedError("pointbox's operators have first derivatives only, in reverse mode.")
 
 
-_compiled = jax.jit(_stage, static_argnums=(0, 1, 2))
+_compiled = jax.jit(_stage, static_argnums=(0, 1, 2), keep_unused=True)  # they fix the device
 
 
 def _callback(
