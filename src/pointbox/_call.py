@@ -29,24 +29,18 @@ class Call:
     index: Callable[[Array, Any], Array]
     """``array[key]``, in the framework's quickest way."""
 
-    def __init__(self) -> None:
-        self._leader = ""
-        self._later: tuple[tuple[Any, ...], ...] = ()
+    _first: Array = None
+    _later: tuple[tuple[Any, ...], ...] = ()
 
     def points(self, name: str, value: Any) -> Array:
         """``(B, N, 3 to 16)`` coordinates."""
-        return self._table(name, value, "N", 3)
+        return self._check_table(name, self.array(name, value, ("N", 3)), "N", 3)
 
     def boxes(self, name: str, value: Any) -> Array:
         """``(B, M, 7 to 16)`` boxes."""
-        return self._table(name, value, "M", 7)
+        return self._check_table(name, self.array(name, value, ("M", 7)), "M", 7)
 
-    def _table(self, name: str, value: Any, rows: str, columns: int) -> Array:
-        array = self.array(name, value, (rows, columns))
-        self._check_table(name, array, rows, columns)
-        return array
-
-    def _check_table(self, name: str, array: Array, rows: str, columns: int) -> None:
+    def _check_table(self, name: str, array: Array, rows: str, columns: int) -> Array:
         _, height, width = array.shape
         if height is None or width is None:
             self.later(self._check_table, name, array, rows, columns)
@@ -58,24 +52,31 @@ class Call:
             )
         if height is not None and checks.known(height > _MAX_ROWS):
             raise ValueError(f"`{name}` may have {_MAX_ROWS:,} rows at most, got {height:,}.")
+        return array
 
     def array(self, name: str, value: Any, axes: Sequence[str | int] | None) -> Array:
         """Real numbers. `axes` names the axes after the batch; None allows any number of them."""
-        framework, array = _adopt(name, value)
+        first = self._first
+        if first is not None and type(value) is type(first):
+            framework = self.framework
+            array = framework.adopt(value)
+        else:
+            framework, array = _adopt(name, value)
         if framework.dtype(array) not in _REALS:
             got = _kind(value, framework.dtype(array))
             raise TypeError(f"`{name}` must be an array of real numbers, got {got}.")
-        shape = array.shape
-        if axes is not None and not 0 <= len(shape) - len(axes) <= 1:
-            raise ValueError(f"`{name}` must have shape {_spell(axes)}, got {tuple(shape)}.")
-        if self._leader:
-            self._check_place(name, framework, array)
-            self._check_batch(name, array, self._first, axes)
-        else:
-            self._leader, self._first = name, array
+        extra = 0 if axes is None else len(array.shape) - len(axes)
+        if axes is not None and not 0 <= extra <= 1:
+            raise ValueError(f"`{name}` must have shape {_spell(axes)}, got {tuple(array.shape)}.")
+        if first is None:
+            self._leader, self._first, self.batched = name, array, extra > 0
             self.framework, self._device = framework, framework.device(array)
-            self.batched = axes is not None and len(shape) > len(axes)
             self.index = getattr(framework, "index", getitem)
+        else:
+            if framework is not self.framework or framework.device(array) != self._device:
+                self._check_place(name, framework, array)
+            if extra or self.batched:
+                self._check_batch(name, array, first, axes)
         return array if self.batched else self.index(array, None)
 
     def integers(self, name: str, value: Any, axes: Sequence[str] | None = ()) -> Array:
@@ -149,7 +150,7 @@ class Call:
 
     def promoted(self, *arrays: Array) -> str:
         """The float type that holds all of these arrays. Integers count as float32."""
-        names = [self.framework.dtype(array) for array in arrays]
+        names = [*map(self.framework.dtype, arrays)]
         if "float64" in names:
             return "float64"
         return names[0] if names[0] in _FLOATS and len(set(names)) == 1 else "float32"
@@ -160,7 +161,7 @@ class Call:
 
     def geometry(self, *arrays: Array) -> Sequence[Array]:
         """The arrays in float32, or in float64 if one of them is."""
-        names = [self.framework.dtype(array) for array in arrays]
+        names = [*map(self.framework.dtype, arrays)]
         dtype = "float64" if "float64" in names else "float32"
         if names.count(dtype) == len(names):
             return arrays

@@ -13,7 +13,7 @@ def framework_of(value: Any) -> Framework:
     if type(value) is np.ndarray:
         return numpy
     if _is(value, "torch", "Tensor"):
-        from ._frameworks import torch
+        import pointbox._frameworks.torch as torch  # a microsecond quicker than `from`
 
         return torch
     if isinstance(value, (list, tuple, int)):  # spares torch.compile a look into other frameworks

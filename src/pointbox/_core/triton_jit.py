@@ -8,7 +8,6 @@ from typing import Any
 import torch
 import triton
 import triton.language as tl
-from triton.runtime import driver
 
 
 class Kernel:
@@ -32,27 +31,25 @@ class Kernel:
         self._compiled: dict[tuple[Any, ...], Any] = {}
 
     def __call__(self, programs: int, *arguments: Any, **options: Any) -> None:
-        """Launch. `options` are Triton's, such as ``num_warps``."""
+        """Launch. `options` are Triton's, such as ``num_warps``: the same ones every time."""
         device = arguments[0].get_device()
-        if device < 0:  # Triton's interpreter
-            self.jit[(programs,)](*arguments, **options)
-            return
-        if device != torch.cuda.current_device():
-            with torch.cuda.device(device):
-                return self(programs, *arguments, **options)
-        tensors = arguments[: self._tensors]
-        types = [None if tensor is None else tensor.dtype for tensor in tensors]
-        key = (device, *types, *arguments[self._variables :], *options.items())
+        types, addresses = [], []
+        for tensor in arguments[: self._tensors]:
+            types.append(None if tensor is None else tensor.dtype)
+            addresses.append(None if tensor is None else tensor.data_ptr())
+        key = (device, *types, *arguments[self._variables :], *options.values())
         compiled = self._compiled.get(key)
-        if compiled is None:
-            self._compiled[key] = self.jit[(programs,)](*arguments, **options)
-            return
-        compiled.run(
-            *(programs, 1, 1, driver.active.get_current_stream(device)),
-            *(compiled.function, compiled.packed_metadata, None, None, None),
-            *[None if tensor is None else tensor.data_ptr() for tensor in tensors],
-            *arguments[self._tensors :],
-        )
+        if compiled and device == torch._C._cuda_getDevice():
+            run, function, metadata = compiled
+            stream = torch._C._cuda_getCurrentRawStream(device)
+            scalars = arguments[self._tensors :]
+            run(programs, 1, 1, stream, function, metadata, None, None, None, *addresses, *scalars)
+        elif device < 0:  # Triton's interpreter
+            self.jit[(programs,)](*arguments, **options)
+        else:
+            with torch.cuda.device(device):
+                kernel = self.jit[(programs,)](*arguments, **options)
+            self._compiled[key] = kernel.run, kernel.function, kernel.packed_metadata
 
 
 def ceil_div(size: int, step: int) -> int:

@@ -147,13 +147,14 @@ def _allocate(operator: Operator, arguments: Sequence[Any]) -> Sequence[Tensor]:
 
 
 def _compute(operator: Operator, arguments: Sequence[Any]) -> Sequence[Tensor]:
-    first = arguments[0]
+    on_host, place = arguments[0].is_cpu, arguments[0].device
     results, filled = [], False
     for shape, kind in operator.results(*arguments):
-        wanted: Any = _DTYPES.get(kind, kind)
-        if first.is_cpu:
-            check_fits(operator.name, shape, wanted.itemsize)
-        results.append(first.new_empty(shape, dtype=wanted))
+        if type(kind) is str:
+            kind = _DTYPES[kind]
+        if on_host:
+            check_fits(operator.name, shape, kind.itemsize)
+        results.append(torch.empty(*shape, dtype=kind, device=place))
         filled = filled or 0 not in shape
     if filled:
         fill(operator, arguments, results)
