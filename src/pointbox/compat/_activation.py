@@ -15,6 +15,7 @@ from ._importing import Hooks
 CLIENTS = {
     # The name that users give: the package that they import.
     "mmcv": "mmcv",
+    "open3d": "open3d",
     "openpcdet": "pcdet",
 }
 
