@@ -1,5 +1,7 @@
 """Gathering, interpolation and their gradients on a CPU."""
 
+from typing import Any
+
 import numpy as np
 
 from ..._core import simd_cpu as simd
@@ -192,7 +194,7 @@ def _sums(shape: int | tuple[int, int], like: Array) -> Array:
 
 
 @inline
-def _add_scaled(sums: Array, row: Strided, weight: float) -> None:
+def _add_scaled(sums: Array, row: Strided, weight: Any) -> None:
     if row.strides[0] == row.itemsize:
         adjacent = simd.adjacent(row)
         for channel in range(len(row)):

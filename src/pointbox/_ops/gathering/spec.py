@@ -27,7 +27,8 @@ def gather_points(features: Array, indices: Array) -> Array:
     """
     call = Call()
     features = call.array("features", features, "NC")
-    return call.run(gather_rows, features, call.integers("indices", indices, None))[0]
+    indices = call.integers("indices", indices, None)
+    return call.run(gather_rows, features, indices)[0]
 
 
 def interpolate_points(features: Array, indices: Array, weights: Array) -> Array:

@@ -83,7 +83,7 @@ def _build(
             return
         tiles = Tiles(forest.xyz[b], forest.index[b], forest.bounds[b], cells, stack)
         length = length_of(lengths, b, points.shape[1])
-        count = forest.counts[b] = tiles_cpu.fill(tiles, points[b], np.int64(0), length)
+        count = forest.counts[b] = tiles_cpu.fill(tiles, points[b], 0, length)
         if count == 0:
             continue
         if sort:

@@ -13,7 +13,7 @@ class Ball(NamedTuple):
     """The points around each query, and how many of them are distinct."""
 
     indices: Array
-    count: Array  # type: ignore[assignment]
+    count: Array
 
 
 class Nearest(NamedTuple):
@@ -63,7 +63,8 @@ def ball_query(
     clouds = _clouds(call, points, queries, lengths, query_lengths)
     radius = checks.number("radius", radius, 0)
     min_radius = checks.number("min_radius", min_radius, 0, radius)
-    return Ball(*call.run(search_ball, *clouds, radius, min_radius, checks.integer("k", k, 1)))
+    k = checks.integer("k", k, 1)
+    return Ball(*call.run(search_ball, *clouds, radius, min_radius, k))
 
 
 def knn(

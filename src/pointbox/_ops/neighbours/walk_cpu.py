@@ -25,7 +25,7 @@ from .forest_cpu import NOBODY, Forest
 
 _LEVELS = 10  # enough for the tree of the largest cloud
 # Listed points that start a merge. Fewer skip more nodes and are quicker to rank; more merge less.
-_ENOUGH = 32
+_ENOUGH = 48
 _BEST, _LISTED, _RANKED = range(3)
 
 
@@ -34,7 +34,7 @@ class Walk(NamedTuple):
 
     keys: Array  # (3, room): the best points in order, those listed since, and those in order
     index: Array  # (3, room): likewise
-    ranks: Array  # (LANES,)
+    ranks: Array  # (2, room): each listed point's rank, and how many points have taken each rank
     squares: Array  # (TILE,): for the tile or block at hand
     gaps: Array  # the stack of nodes to visit, with the most promising on top
     nodes: Array
@@ -46,7 +46,7 @@ def allocate(k: int, dtype: Any) -> Walk:
     return Walk(
         np.zeros(room, dtype),
         np.empty(room, np.int32),
-        np.empty(LANES, np.int32),
+        np.empty((2, room[1]), np.int32),
         np.empty(TILE, dtype),
         np.empty(_LEVELS * LANES, dtype),
         np.empty(_LEVELS * LANES, np.int64),
@@ -120,22 +120,19 @@ def _merge(walk: Walk, found: int, listed: int, shell: Any) -> int:
     """Sort the listed points in among the best, and give their joint number."""
     keys, index, ranks = walk.keys, walk.index, walk.ranks
     target = _RANKED if found else _BEST
-    for first in range(0, listed, LANES):
-        these_keys, these = load(keys, (_LISTED, first)), load(index, (_LISTED, first))
-        rank = simd.splat(np.int32(0))
-        for other in range(np.uint64(listed)):
-            if shell is None:
-                before = _precedes(keys[_LISTED, other], index[_LISTED, other], these_keys, these)
-            else:
-                before = index[_LISTED, other] < these
-            rank = where(before, rank + 1, rank)
-        store(ranks, 0, rank)
-        for lane in range(min(LANES, listed - first)):
-            place, source = np.uint32(ranks[lane]), np.uint64(first + lane)
-            keys[target, place], index[target, place] = (
-                keys[_LISTED, source],
-                index[_LISTED, source],
-            )
+    if shell is None:
+        _rank(keys[_LISTED], listed, ranks)
+    else:
+        _rank(index[_LISTED], listed, ranks)
+    for point in range(np.uint64(listed)):
+        start, origin = np.uint32(ranks[0, point]), index[_LISTED, point]
+        slot = np.uint32(start + ranks[1, start])
+        ranks[1, start] += 1
+        keys[target, slot] = keys[_LISTED, point]
+        while slot > start and index[target, slot - 1] > origin:  # equal keys share a rank
+            index[target, slot] = index[target, slot - 1]
+            slot = np.uint32(slot - 1)
+        index[target, slot] = origin
 
     old, new = found, listed if found else 0
     while new:  # from the back, so that nothing is overwritten before it has moved
@@ -149,6 +146,16 @@ def _merge(walk: Walk, found: int, listed: int, shell: Any) -> int:
         keys[_BEST, place], index[_BEST, place] = keys[row, source], index[row, source]
         old, new = old - moves, new - 1 + moves
     return found + listed
+
+
+@inline
+def _rank(values: Array, count: int, ranks: Array) -> None:
+    for first in range(0, count, LANES):
+        these, rank = load(values, first), simd.splat(np.int32(0))
+        for other in range(np.uint64(count)):
+            rank = where(values[other] < these, rank + 1, rank)
+        store(ranks, (0, first), rank)
+        store(ranks, (1, first), 0)
 
 
 @inline
