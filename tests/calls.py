@@ -32,6 +32,20 @@ def arguments(name, size=24, count=6):
             arrays = {"boxes": boxes, "scores": scores, "labels": labels}
             lengths = np.array([count - 1, count])
             return {**arrays, "lengths": lengths, "iou_threshold": 0.3, "max_keep": count}
+        case "ball_query" | "knn":
+            arrays = {"points": points, "queries": points[:, :count] + 0.25, "lengths": lengths}
+            radius = {"radius": 2.0} if name == "ball_query" else {}
+            return {**arrays, "query_lengths": np.array([count, count - 2]), "k": 3, **radius}
+        case "gather_points" | "interpolate_points":
+            indices = np.arange(6 * count).reshape(2, count, 3) % (size + 1) - 1
+            weights = {"weights": features(2, count, 3)} if name == "interpolate_points" else {}
+            return {"features": features(2, size, 5), "indices": indices, **weights}
+        case "furthest_feature_sample":
+            arrays = {"features": features(2, size, 5), "lengths": lengths}
+            return {**arrays, "start": np.array([3, 1]), "num_samples": 3}
+        case "furthest_point_sample_with_dist":
+            arrays = {"distances": features(2, count, count), "start": np.array([3, 1])}
+            return {**arrays, "num_samples": 3}
     raise KeyError(name)
 
 
@@ -43,6 +57,12 @@ ONE_FOR_EACH_KERNEL = [
     "boxes_iou_bev",
     "boxes_iou3d",
     "nms3d_padded",
+    "ball_query",
+    "knn",
+    "gather_points",
+    "interpolate_points",
+    "furthest_feature_sample",
+    "furthest_point_sample_with_dist",
 ]
 FUNCTIONS = [*ONE_FOR_EACH_KERNEL, "boxes_overlap_bev", "nms3d", "nms3d_normal"]
 

@@ -285,7 +285,9 @@ def ones(*shape):
     return np.ones(shape, np.float32)
 
 
-SAMPLE, POOL, FIRST, _, IOU, ALIGNED, PADDED = ONE_FOR_EACH_KERNEL
+SAMPLE, POOL, FIRST, _, IOU, ALIGNED, PADDED, BALL, KNN, GATHER, BLEND, _, MATRIX = (
+    ONE_FOR_EACH_KERNEL
+)
 
 WRONG = [
     # The function, its wrong argument, the error, and what the message says besides that name.
@@ -342,6 +344,17 @@ WRONG = [
     ("nms3d", {"iou_threshold": "0.5"}, TypeError, "number, got str"),
     ("nms3d", {"iou": "2d"}, ValueError, "'bev', '3d', 'normal', got '2d'"),
     ("nms3d_normal", {"max_keep": -1}, ValueError, "at least 0, got -1"),
+    (BALL, {"queries": ones(2, 3, 24)}, ValueError, "channels-first"),
+    (BALL, {"radius": -1}, ValueError, "from 0 to inf, got -1"),
+    (BALL, {"radius": np.nan}, ValueError, "got nan"),
+    (BALL, {"min_radius": 3}, ValueError, "from 0 to 2, got 3"),
+    (BALL, {"k": 0}, ValueError, "at least 1, got 0"),
+    (KNN, {"k": 1025}, ValueError, "at most 1,024, got 1,025.*ball_query"),
+    (KNN, {"query_lengths": [1, 2, 3]}, ValueError, r"\(2,\).*got \(3,\)"),
+    (GATHER, {"indices": ones(2, 6)}, TypeError, "integers.*float32"),
+    (GATHER, {"indices": [0, 1, 2]}, ValueError, r"\(2, \.\.\.\).*got \(3,\)"),
+    (BLEND, {"weights": ones(2, 6, 4)}, ValueError, r"\(2, 6, 3\), got \(2, 6, 4\)"),
+    (MATRIX, {"distances": ones(2, 6, 5)}, ValueError, "furthest_feature_sample"),
     (PADDED, {"max_keep": None}, TypeError, "integer, got None"),
     (PADDED, {"lengths": [1, 2, 3]}, ValueError, r"\(2,\).*got \(3,\)"),
 ]
