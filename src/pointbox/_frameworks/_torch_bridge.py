@@ -14,6 +14,8 @@ except ModuleNotFoundError as error:
         name="torch",
     ) from error
 
+from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defined]
+
 from . import torch as adapter
 
 if not torch.cuda.is_available():
@@ -22,7 +24,7 @@ if not torch.cuda.is_available():
         f"and PyTorch {torch.__version__} finds no GPU. Install a build for your GPU and driver."
     )
 
-__all__ = ["borrow", "fill", "flavour", "run", "stream", "torch"]
+__all__ = ["borrow", "fill", "flavour", "from_dlpack", "run", "stream", "to_dlpack", "torch"]
 
 fill, run = adapter.fill, adapter.run
 
@@ -31,7 +33,7 @@ def borrow(array: Array, dtype: str, device: int, **options: Any) -> torch.Tenso
     """A tensor on an array's memory, with no ordering. `options` are for its ``__dlpack__``."""
     if 0 in tuple(array.shape):  # it may have no address
         return torch.empty(tuple(array.shape), dtype=getattr(torch, dtype), device=device)
-    return torch.from_dlpack(array.__dlpack__(**options))
+    return from_dlpack(array.__dlpack__(**options))
 
 
 def stream(handle: int, device: int) -> AbstractContextManager[Any]:
@@ -39,7 +41,7 @@ def stream(handle: int, device: int) -> AbstractContextManager[Any]:
     # 0 and 1 both name the default stream. Given 0, ExternalStream makes an unrelated one.
     if handle in (0, 1):
         return torch.cuda.stream(torch.cuda.default_stream(device))
-    return torch.cuda.stream(torch.cuda.ExternalStream(handle, device))
+    return torch.cuda.stream(torch.cuda.ExternalStream(handle, device))  # type: ignore[no-untyped-call]
 
 
 def flavour() -> Flavour:

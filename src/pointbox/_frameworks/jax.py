@@ -66,14 +66,14 @@ def flavour(array: Array) -> Flavour:
     return _torch_bridge.flavour()
 
 
-def run(operator: Operator, *arguments: Any) -> Sequence[Array]:
+def run(operator: Operator, *arguments: Any) -> Any:
     arrays = [value for value in arguments if value is None or isinstance(value, jax.Array)]
     job = operator, arguments[len(arrays) :], BACKEND.get()
     if not any(isinstance(array, Tracer) for array in arrays):
         return _compute(*job, *arrays)
     arrays = _varying_like(arrays, arrays)
     if operator.gradient:
-        return _differentiable(*job, *arrays)  # type: ignore[no-any-return]
+        return _differentiable(*job, *arrays)
     return _compute(*job, *jax.lax.stop_gradient(arrays))
 
 
@@ -124,7 +124,7 @@ def _compute(operator: Operator, options: tuple[Any, ...], mode: str, *arrays: A
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
 def _stage(operator: Operator, options: tuple[Any, ...], mode: str, *arrays: Array) -> Any:
     results = [
-        jax.ShapeDtypeStruct(shape, canonicalize_dtype(kind))
+        jax.ShapeDtypeStruct(shape, canonicalize_dtype(kind))  # type: ignore[no-untyped-call]
         for shape, kind in operator.results(*arrays, *options)
     ]
     if not any(result.size for result in results):

@@ -204,11 +204,11 @@ def _execute_on_gpu(operator: Operator, arguments: Sequence[Any], gpu: int) -> S
 
     def borrow(tensor: Array) -> Array:
         if _gpu_of(tensor) != gpu:  # as are constants, and int32 tensors wherever they are placed
-            return bridge.torch.from_dlpack(tensor.__dlpack__()).to(gpu)
+            return bridge.from_dlpack(tensor.__dlpack__()).to(gpu)
         return bridge.borrow(tensor, dtype(tensor), gpu)
 
     bridge.torch.cuda.synchronize(gpu)
     arguments = _with_tensors(arguments, [*map(borrow, _tensors(arguments))])
     results = bridge.run(operator, *arguments)
     bridge.torch.cuda.synchronize(gpu)
-    return [tf.experimental.dlpack.from_dlpack(bridge.torch.to_dlpack(r)) for r in results]
+    return [tf.experimental.dlpack.from_dlpack(bridge.to_dlpack(r)) for r in results]
