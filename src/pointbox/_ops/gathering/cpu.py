@@ -13,7 +13,7 @@ from ..._core.threads import spread, threads_for
 
 # Rows in a job. Channels-first features are read a channel at a time for all of them, so more rows
 # make better use of each channel, and fewer keep the rows being written in the cache.
-_ROWS = 64
+_ROWS = 256
 # Channels in a job of a gradient. More read each row less often; fewer give more threads a job.
 _CHANNELS = 32
 
@@ -78,14 +78,26 @@ def _blend(
         if job >= batch * jobs:
             return
         b, start = job // jobs, job % jobs * _ROWS
-        for query in range(start, min(start + _ROWS, count)):
-            simd.clear(sums, 0, width)
-            for slot in range(indices.shape[2]):
-                index = indices[b, query, slot]
-                if 0 <= index < features.shape[1]:
-                    _add_scaled(sums, features[b, index], widen(weights[b, query, slot]))
+        run = range(np.uint64(start), np.uint64(min(start + _ROWS, count)))
+        if features.strides[2] == features.itemsize:
+            for query in run:
+                simd.clear(sums, 0, width)
+                for slot in range(indices.shape[2]):
+                    index = indices[b, query, slot]
+                    if 0 <= index < features.shape[1]:
+                        _add_scaled(sums, features[b, index], widen(weights[b, query, slot]))
+                for channel in range(width):
+                    blended[b, query, channel] = narrow(sums[channel], blended)
+        else:
             for channel in range(width):
-                blended[b, query, channel] = narrow(sums[channel], blended)
+                column = features[b, :, channel]
+                for query in run:
+                    total = sums.dtype.type(0)
+                    for slot in range(indices.shape[2]):
+                        row = np.uint64(indices[b, query, slot])
+                        if row < np.uint64(len(column)):
+                            total += widen(weights[b, query, slot]) * widen(column[row])
+                    blended[b, query, channel] = narrow(total, blended)
 
 
 def gather_rows_backward(upstream: Array, indices: Array, features: Array, gradient: Array) -> None:
