@@ -107,7 +107,7 @@ def _nearest(device: Device, clouds: Array, centres: Array, k: int) -> Trial:
 
         # It is as slow as brute force on repeated points and on far queries.
         tree = cKDTree(points[0])
-        affordable(1000 * device.once(lambda: tree.query(queries[0, ::1000], k))[1], 20_000)
+        affordable(min(device.once(lambda: tree.query(queries[0, :50], k))[1] for _ in range(3)), 5)
         quick_builds = [partial(run, balanced_tree=False, compact_nodes=c) for c in (True, False)]
         return Peer([run, *quick_builds], np.stack)
 
