@@ -84,18 +84,21 @@ class Case:
         trial = self.trial(device)
         answer = trial.ours()
         peers = getattr(trial, device.name)
-        row: Row = {
-            "peers": {
-                name: _measure_peer(name, prepare, trial, answer, device, options.seconds)
-                for name, prepare in peers.items()
-            },
-            "ms": device.median_ms(trial.ours, options.seconds),
-            "peak_mb": device.peak_bytes(trial.ours) / 1e6,
-        }
+        row: Row = {"peers": {}, "peak_mb": device.peak_bytes(trial.ours) / 1e6}
+        timed: list[tuple[Row, Work]] = [(row, trial.ours)]
+        for name, prepare in peers.items():
+            row["peers"][name], work = _check_peer(name, prepare, trial, answer, device)
+            if work:
+                timed.append((row["peers"][name], work))
+        times = device.medians_ms([work for _, work in timed], options.seconds)
+        for (side, _), ms in zip(timed, times, strict=True):
+            side["ms"] = ms
         if answer is not None:
             largest = max(answer, key=lambda a: a.nbytes) if isinstance(answer, tuple) else answer
             device.fill(largest)
-            row["fill_ms"] = device.median_ms(lambda: device.fill(largest), options.seconds / 10)
+            (row["fill_ms"],) = device.medians_ms(
+                [lambda: device.fill(largest)], options.seconds / 10
+            )
         if target := getattr(self, device.name):
             row |= target._replace(against=target.against or next(iter(peers)))._asdict()
         if self.base:
@@ -105,33 +108,28 @@ class Case:
         return row
 
 
-def _measure_peer(
-    name: str,
-    prepare: Callable[[], Peer],
-    trial: Trial,
-    ours: Any,
-    device: Device,
-    seconds: float,
-) -> Row:
+def _check_peer(
+    name: str, prepare: Callable[[], Peer], trial: Trial, ours: Any, device: Device
+) -> tuple[Row, Work | None]:
+    """A peer's part of the row, and its fastest mode if that remains to be timed."""
     try:
         peer = prepare()
         runs = ((*device.once(mode), mode) for mode in peer.modes)
         answer, ms, fastest = min(runs, key=lambda run: run[1])
         differs = trial.differs(ours, peer.read(answer))
         if differs > trial.tolerance:
-            return {"note": f"disagrees on {differs:.1%} of the answer", "disagrees": True}
-        if peer.compiles or ms < _SINGLE_RUN_MS or prepare.__code__ not in _loaded:
-            ms = device.median_ms(fastest, seconds)
+            return {"note": f"disagrees on {differs:.1%} of the answer", "disagrees": True}, None
+        again = peer.compiles or ms < _SINGLE_RUN_MS or prepare.__code__ not in _loaded
         _loaded.add(prepare.__code__)
-        return {"ms": ms, "differs": differs, "version": version(name)}
+        return {"ms": ms, "differs": differs, "version": version(name)}, fastest if again else None
     except ModuleNotFoundError:
-        return {"note": "not installed"}
+        return {"note": "not installed"}, None
     except Skip as reason:
-        return {"note": f"skipped: {reason}"}
+        return {"note": f"skipped: {reason}"}, None
     except KeyboardInterrupt:
         raise
     except BaseException as error:  # a Rust panic is no Exception
-        return {"note": f"failed: {describe(error)}"}
+        return {"note": f"failed: {describe(error)}"}, None
 
 
 @cache

@@ -6,7 +6,7 @@ import statistics
 import time
 import tracemalloc
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -16,6 +16,8 @@ import pointbox
 
 Array: TypeAlias = Any
 Work: TypeAlias = Callable[[], Any]
+
+_TURNS = 10
 
 
 class Device(ABC):
@@ -47,13 +49,19 @@ class Device(ABC):
         self.wait()
         return result, (time.perf_counter() - start) * 1e3
 
-    def median_ms(self, work: Work, seconds: float) -> float:
-        """The median of as many runs as begin within `seconds`, and at least one."""
-        end = time.perf_counter() + seconds
-        times = [self.once(work)[1]]
-        while time.perf_counter() < end:
-            times.append(self.once(work)[1])
-        return statistics.median(times)
+    def medians_ms(self, works: Sequence[Work], seconds: float) -> list[float]:
+        """Each work's median over as many runs as begin within `seconds`, and at least one.
+
+        They take turns, so that a change in the host's speed affects all alike.
+        """
+        times: list[list[float]] = [[] for _ in works]
+        for turn in range(1, _TURNS + 1):
+            for work, taken in zip(works, times, strict=True):
+                left = 1e3 * seconds * turn / _TURNS - sum(taken)
+                while not taken or left > 0:
+                    taken.append(self.once(work)[1])
+                    left -= taken[-1]
+        return [statistics.median(taken) for taken in times]
 
 
 class Cpu(Device):

@@ -28,8 +28,6 @@ class Call:
     batched: bool
     index: Callable[[Array, Any], Array]
     """``array[key]``, in the framework's quickest way."""
-    _first: Array
-
     _first: Array = None
     _later: tuple[tuple[Any, ...], ...] = ()
 

@@ -26,7 +26,7 @@ class Tiles(NamedTuple):
     groups: int
     xyz: Tensor
     """``(B, 3, total * tile)``. NaN for non-finite points and padding, which come last."""
-    index: Tensor
+    rows: Tensor
     """``(B, total * tile)`` int32: each point's row in its cloud, or beyond the cloud's end."""
     bounds: Tensor
     """``(B, 6, total + groups)``: the lowest x, y, z and the highest, of tiles and of groups."""

@@ -55,8 +55,8 @@ def _launch(arrays: tuple[Any, ...], start: int, block: int) -> None:
     posts = indices.new_zeros((batch, 6 * shares)) if shares > 1 else None
     for done in range(0, batch, wave):
         _sample(
-            *(min(wave, batch - done) * shares, *arrays, posts),
-            *(done, size, width, start, indices.shape[1], block),
+            min(wave, batch - done) * shares,
+            *(*arrays, posts, done, size, width, start, indices.shape[1], block),
             num_warps=_THREADS.value // 32,
             enable_fp_fusion=False,
             launch_cooperative_grid=shares > 1,
@@ -121,7 +121,7 @@ def _sample(
 def _all_finite(columns, real, size, width):
     done = 0
     while done < width:
-        real &= finite(tl.load(columns + done.to(tl.int64) * size))
+        real &= finite(tl.load(columns + tl.cast(done, tl.int64) * size))
         done += 1
     return real
 

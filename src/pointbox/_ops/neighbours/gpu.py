@@ -37,11 +37,8 @@ def search_ball(
     points, queries = points.contiguous(), queries.contiguous()
     arrays = (points, queries, packed(lengths), packed(query_lengths), indices, count)
     if k > _LARGE_BALL or _small(points, queries):
-        _walk_ball(
-            *(count.numel(), *arrays, *points.shape[1:], *queries.shape[1:], k, radius, min_radius),
-            num_warps=1,
-            enable_fp_fusion=False,
-        )
+        scalars = (*points.shape[1:], *queries.shape[1:], k, radius, min_radius)
+        _walk_ball(count.numel(), *arrays, *scalars, num_warps=1, enable_fp_fusion=False)
     else:
         _launch_search(arrays, k, (radius, min_radius), ball=True, tiled=True)
 
@@ -211,16 +208,16 @@ def _descend(best, query, cloud, tree, BALL: tl.constexpr):
     if not BALL and span > 32:  # begin with the nearest group, which rules out most others
         nearest = tl.max(best[0], 0)
         while done < span:
-            least = tl.min(_lowest_keys(query, tree, tiles + done + lane, nodes, BALL), 0)
+            least = tl.min(_lowest_keys(best, query, tree, tiles + done + lane, nodes, BALL), 0)
             start, nearest = tl.where(least < nearest, done, start), tl.minimum(least, nearest)
             done += 32
         done = 0
     while done < span:
         base = start + done - tl.where(start + done < span, 0, span)
-        group_keys = _lowest_keys(query, tree, tiles + base + lane, nodes, BALL)
+        group_keys = _lowest_keys(best, query, tree, tiles + base + lane, nodes, BALL)
         key, group, group_keys = _pop(group_keys)
         while key <= best[2]:
-            tile_keys = _lowest_keys(query, tree, 32 * (base + group) + lane, tiles, BALL)
+            tile_keys = _lowest_keys(best, query, tree, 32 * (base + group) + lane, tiles, BALL)
             key, tile, tile_keys = _pop(tile_keys)
             while key <= best[2]:
                 slot = 32 * (32 * (base + group) + tile) + lane
@@ -233,7 +230,7 @@ def _descend(best, query, cloud, tree, BALL: tl.constexpr):
 
 
 @triton.jit
-def _lowest_keys(query, tree, node, end, BALL: tl.constexpr):
+def _lowest_keys(best, query, tree, node, end, BALL: tl.constexpr):
     """For tiles or groups: no point in one has a lower key."""
     bounds = load_bounds(tree[0], node, tree[3])
     distance = gap(bounds, query[0], query[1], query[2])
@@ -241,8 +238,13 @@ def _lowest_keys(query, tree, node, end, BALL: tl.constexpr):
     if BALL:
         return tl.load(tree[1] + node, useful & ((distance == 0) | (distance < query[3])), _NONE)
     else:
-        keys = as_integer(distance)
-        return tl.where(useful, keys, _highest(keys))
+        return _contenders(best, as_integer(distance), tl.load(tree[1] + node, useful), useful)
+
+
+@triton.jit
+def _contenders(best, keys, rows, real):
+    """Distances' keys, less those that lose to the worst kept point on a tie."""
+    return tl.where(real & ((keys != best[2]) | (rows < best[3])), keys, _highest(keys))
 
 
 @triton.jit
@@ -272,7 +274,7 @@ def _offer(best, query, x, y, z, row, real, BALL: tl.constexpr):
             worst_key = tl.max(keys, 0)
             key = first(offers, offers > key, _NONE)
     else:
-        offers = tl.where(real, as_integer(distance), _highest(keys))
+        offers = _contenders(best, as_integer(distance), row, real)
         key = tl.min(offers, 0)
         while key <= worst_key:
             taken = first(row, offers == key, _NONE)

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from ..._core.operator import Array
-from ..._geometry.arrays_portable import all_finite, chunks, namespace
-from ..pooling.portable import _first_hits
+from ..._geometry.arrays_portable import all_finite, chunks, first_hits, namespace
 
 
 def search_ball(
@@ -31,7 +30,7 @@ def search_ball(
     slots = xp.arange(k, device=device)
     for chunk, squared in _squared_distances(points, queries, lengths, query_lengths, k):
         hits = ((squared >= inner * inner) & (squared < outer * outer)) | (squared == 0)
-        first, total = _first_hits(xp, hits, k), xp.count_nonzero(hits, axis=-1)
+        first, total = first_hits(xp, hits, k), xp.count_nonzero(hits, axis=-1)
         indices[chunk] = xp.where(slots < total[..., None], first, first[..., :1])
         count[chunk] = xp.where(total < k, total, k)
 

@@ -13,7 +13,8 @@ from .portable import pool_points_backward
 __all__ = ["pool_points", "pool_points_backward"]
 
 _FOURS = 8  # sets of four points that a thread tests at once: fewer round trips, more registers
-_BLOCK = 2048  # elements that a program copies: enough loads in flight, in few enough registers
+_PLACES = 128  # threads that copy together
+_BANDS = 16  # elements for each: more share the set-up, and take more registers
 
 
 def pool_points(
@@ -41,12 +42,11 @@ def pool_points(
         *(size, count, num_samples, width, box_width, margin, canonical, _FOURS),
     )
     if channels:
-        rows = count * num_samples
-        parts = ceil_div(rows * (3 + channels), _BLOCK)
+        parts = ceil_div(32 * (3 + channels), _PLACES) * ceil_div(num_samples, 32 * _BANDS)
         _copy(
-            *(batch * parts, points, features.contiguous(), xyz, indices, pooled),
-            *(size, width, channels, parts, rows, 1 / (3 + channels), _BLOCK),
-            size * (channels + width) >= 2**31,
+            *(batch * count * parts, points, features.contiguous(), xyz, empty, indices, pooled),
+            *(size, count, num_samples, width, channels, _PLACES, _BANDS),
+            num_warps=_PLACES // 32,
         )
 
 
@@ -127,41 +127,56 @@ def _copy(
     points,
     features,
     xyz,
+    empty,
     indices,
     pooled,
     size: tl.int32,
+    count: tl.int32,
+    samples: tl.int32,
     width: tl.int32,
     channels: tl.int32,
-    parts: tl.int32,
-    rows: tl.int64,
-    per_column: tl.float64,
-    BLOCK: tl.constexpr,
-    HUGE: tl.constexpr,
+    PLACES: tl.constexpr,
+    BANDS: tl.constexpr,
 ):
-    """Write part of a scene's rows as one flat run, which is whole cache lines at any width.
+    """A band of 32 rows is whole cache lines at any width. A thread has one place in each band."""
+    columns = 3 + channels
+    across, down = tl.cdiv(32 * columns, PLACES), tl.cdiv(samples, 32 * BANDS)
+    box, top = tl.program_id(0) // across // down, tl.program_id(0) // across % down * 32 * BANDS
+    place = tl.program_id(0) % across * PLACES + tl.arange(0, PLACES)[:, None]
+    place = tl.minimum(place, 32 * columns - 1)
+    slot, column = place // columns, place % columns
+    band = 32 * tl.arange(0, BANDS)[None, :]
+    row = box.to(tl.int64) * samples + top
+    scene_row = (box // count).to(tl.int64) * size
 
-    Multiplying by `per_column` divides by the number of columns, exactly up to 60,000 of them.
-    """
-    scene, columns = (tl.program_id(0) // parts).to(tl.int64), 3 + channels
-    start = (tl.program_id(0) % parts).to(tl.int64) * BLOCK
-    top = ((start.to(tl.float64) + 0.5) * per_column).to(tl.int64)
-    place = (start - top * columns).to(tl.int32) + tl.arange(0, BLOCK)
-    magic = (tl.full((), per_column, tl.float64) * 2**32).to(tl.int32) + 1
-    row = tl.umulhi(place, magic)
-    column = place - row * columns
-    wanted = row < tl.minimum(rows - top, BLOCK).to(tl.int32)
-    top += scene * rows
-    index = tl.load(indices + top + row, wanted, -1).to(tl.int64 if HUGE else tl.int32)
-
+    # Addresses are in bytes, which makes each one a single multiply-add.
+    ITEM: tl.constexpr = pooled.dtype.element_ty.primitive_bitwidth // 8
     if xyz is None:
-        origin, offset = points + scene * size * width, index * width
+        origin, stride = points + scene_row * width, width
     else:
-        origin, offset = xyz + 3 * top, 3 * row
-    base = tl.where(column < 3, origin, features + scene * size * channels - 3)
-    value = tl.load(base + (tl.where(column < 3, offset, index * channels) + column), index >= 0, 0)
-    tl.store(
-        pooled + scene * rows * columns + start + tl.arange(0, BLOCK),
-        value,
-        wanted,
-        cache_modifier=".cs",
+        origin, stride = xyz + 3 * (row + slot), 3
+    source = tl.where(column < 3, origin, features + scene_row * channels - 3) + column
+    stride = ITEM * tl.where(column < 3, stride, channels)
+    target = _step(pooled + row * columns + place, band, ITEM * columns)
+    indices += row + slot + band
+    if (top + 32 * BANDS <= samples) & ~tl.load(empty + box):  # masks would double the work
+        index = tl.load(indices).to(tl.int32)
+        if xyz is not None:
+            index = tl.where(column < 3, band, index)
+        tl.store(target, tl.load(_step(source, index, stride)), cache_modifier=".cs")
+    else:
+        wanted = band < samples - top - slot
+        index = tl.load(indices, wanted, -1).to(tl.int32)
+        found = index >= 0
+        if xyz is not None:
+            index = tl.where(column < 3, band, index)
+        tl.store(target, tl.load(_step(source, index, stride), found, 0), wanted)
+
+
+@triton.jit
+def _step(pointer, steps, stride):
+    """A pointer moved by `steps` of `stride` bytes."""
+    address = pointer.to(tl.int64, bitcast=True) + steps.to(tl.uint32).to(tl.int64) * stride.to(
+        tl.uint32
     )
+    return address.to(pointer.dtype, bitcast=True)

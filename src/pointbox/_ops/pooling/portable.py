@@ -1,9 +1,7 @@
 """RoI point pooling and its gradient in array code."""
 
-from typing import Any
-
 from ..._core.operator import Array
-from ..._geometry.arrays_portable import at_least, chunks, namespace
+from ..._geometry.arrays_portable import at_least, chunks, first_hits, namespace
 from ..._geometry.inside_portable import is_inside, to_box_frame
 from ..._geometry.scatter_portable import scatter_add
 
@@ -31,7 +29,7 @@ def pool_points(
         inside = is_inside(xp, points[clouds, None], boxes[clouds, rows, None], margin)
         if lengths is not None:
             inside &= numbers < lengths[clouds, None, None]
-        indices[clouds, rows] = _first_hits(xp, inside, num_samples)
+        indices[clouds, rows] = first_hits(xp, inside, num_samples)
     empty[...] = indices[..., 0] < 0
 
     cloud_numbers = xp.arange(batch, device=device)[:, None, None]
@@ -44,24 +42,6 @@ def pool_points(
         unused = empty[clouds, rows, None, None]
         pooled[chunk][..., :3] = xp.where(unused, 0, xyz)
         pooled[chunk][..., 3:] = xp.where(unused, 0, features[source])
-
-
-def _first_hits(xp: Any, hits: Array, count: int) -> Array:
-    """Where the first `count` hits along the last axis are, repeated to fill, or -1 if none."""
-    size = hits.shape[-1]
-    seen = xp.cumulative_sum(xp.astype(hits, xp.int32), axis=-1, dtype=xp.int32)
-    total = seen[..., -1:]
-    rank = xp.arange(count, device=hits.device) % at_least(xp, total, 1)
-
-    # Find the first position that has seen more than `rank` hits. The standard's `searchsorted`
-    # takes one row only, so bisect all rows at once.
-    position = xp.zeros_like(rank)
-    while size > 1:
-        half = size // 2
-        before = xp.take_along_axis(seen, position + (half - 1), axis=-1) <= rank
-        position = xp.where(before, position + half, position)
-        size -= half
-    return xp.where(total > 0, position, -1)
 
 
 def pool_points_backward(

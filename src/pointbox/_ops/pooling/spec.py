@@ -8,7 +8,7 @@ from ..._call import Call
 from ..._core import checks
 from ..._core.operator import Array, Operator, Result, Run
 
-_MAX_CHANNELS = 50_000
+_MAX_CHANNELS = 1_000_000
 
 
 class Pooled(NamedTuple):

@@ -37,7 +37,7 @@ def sample_in_parallel(
     samples = indices.shape[1]
     tile = min(max(power_of_two(batch * size // _TILES), 32), 256)
     tiles = make_tiles(points, lengths, tile)
-    arrays = (tiles.xyz, tiles.index, tiles.bounds, *allocate(tiles), lengths)
+    arrays = (tiles.xyz, tiles.rows, tiles.bounds, *allocate(tiles), lengths)
     jobs = batch * tiles.total
     _begin(jobs, *arrays, points, starts, size, start, width, tile, num_warps=1)
     keys = points.new_empty(
@@ -125,7 +125,7 @@ def _pick(
             tl.store(cloud.cursors + tile, cursor)
             if cursor < 0:
                 slot = tile * TILE + tl.arange(0, TILE)
-                row, x = tl.load(cloud.index + slot), tl.load(cloud.xyz + slot)
+                row, x = tl.load(cloud.rows + slot), tl.load(cloud.xyz + slot)
                 key = tl.where(x == x, as_integer(tl.abs(radius)), NOT_FINITE)
                 top = as_integer(tl.full((), INF, radius.dtype)) + 1
                 key = tl.where(row == tl.load(cloud.origin), top, key)

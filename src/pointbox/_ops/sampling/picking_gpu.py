@@ -36,7 +36,7 @@ class Cloud(NamedTuple):
     slots: Any
     nodes: Any
     xyz: Any
-    index: Any
+    rows: Any
     bounds: Any
     radii: Any
     """For each slot: at least the radius at which it is picked. Negated once it is."""
@@ -61,10 +61,10 @@ class Cloud(NamedTuple):
 
 def allocate(tiles: Tiles) -> tuple[Tensor, Tensor]:
     """The float and the integer part of each cloud's state."""
-    batch, slots = tiles.index.shape
+    batch, slots = tiles.rows.shape
     return (
         tiles.xyz.new_empty((batch, (1 + 4 * _COPIES.value) * slots + 6 * tiles.total)),
-        tiles.index.new_empty((batch, _COUNTERS.value + _BINS.value + 4 * tiles.total)),
+        tiles.rows.new_empty((batch, _COUNTERS.value + _BINS.value + 4 * tiles.total)),
     )
 
 
@@ -129,7 +129,7 @@ def visit(cloud, tile, cursor, samples, stay, TILE: tl.constexpr):
     """
     slot = tile * TILE + tl.arange(0, TILE)
     x, y, z = load_tile(cloud.xyz, slot, cloud.slots)
-    row = tl.load(cloud.index + slot)
+    row = tl.load(cloud.rows + slot)
     box = load_bounds(cloud.bounds, tile, cloud.nodes)
     radius = tl.load(cloud.radii + slot, volatile=True)
     header = tl.load(cloud.headers + tile, volatile=True)
@@ -218,7 +218,7 @@ def _outranked(cloud, tile, cursor, px, py, pz, best, pick, TILE: tl.constexpr):
                 slot = (start + rival % _WINDOW) * TILE + tl.arange(0, TILE)
                 radius = tl.abs(tl.load(cloud.radii + slot, volatile=True))
                 x, y, z = load_tile(cloud.xyz, slot, cloud.slots)
-                before = (radius > best) | ((radius == best) & (tl.load(cloud.index + slot) < pick))
+                before = (radius > best) | ((radius == best) & (tl.load(cloud.rows + slot) < pick))
                 outranked = anywhere(before & (squared(x - px, y - py, z - pz) < best))
                 rival = first(near, threat & (near > rival), _NONE)
             window = first(near_windows, near_windows > window, _NONE)

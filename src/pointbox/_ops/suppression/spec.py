@@ -15,7 +15,7 @@ class Kept(NamedTuple):
     """The kept boxes of each scene, padded with -1, and how many there are."""
 
     keep: Array
-    count: Array  # type: ignore[assignment]
+    count: Array
 
 
 def nms3d(
