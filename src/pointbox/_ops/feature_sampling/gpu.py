@@ -129,16 +129,20 @@ def _all_finite(columns, real, size, width):
 @triton.jit
 def _distances(columns, row, size, width):
     """Squared distances from one row, summed over the channels in order."""
-    AHEAD: tl.constexpr = max(8192 // columns.numel, 2)  # loads in flight, within the registers
+    AHEAD: tl.constexpr = max(4096 // columns.numel, 2)  # loads in flight, within the registers
     total = tl.zeros(columns.shape, row.dtype.element_ty)
-    done = 0
-    while done < width:
-        for step in tl.static_range(AHEAD):
-            channel = done + step
-            theirs = tl.load(columns + channel.to(tl.int64) * size, channel < width, 0)
-            difference = theirs - tl.load(row + channel, channel < width, 0)
+    left = width
+    while left >= AHEAD:
+        for _ in tl.static_range(AHEAD):
+            difference = tl.load(columns) - tl.load(row)
             total += difference * difference
-        done += AHEAD
+            columns, row = columns + size, row + 1
+        left -= AHEAD
+    while left > 0:
+        difference = tl.load(columns) - tl.load(row)
+        total += difference * difference
+        columns, row = columns + size, row + 1
+        left -= 1
     return total
 
 
