@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
@@ -21,6 +22,7 @@ class Hooks(MetaPathFinder):
         patches: Each runs just after the client's own module has.
         stand_ins: Each fills a new module in place of a compiled one, which need not exist. Names
             that it leaves out come from the compiled module, or else raise when they are called.
+            The new module's ``_compiled`` is the compiled one, or None.
     """
 
     patches: Mapping[str, Hook] = field(default_factory=dict)
@@ -82,11 +84,21 @@ class _StandIn(Loader):
             return missing(f"{spec.name}.{name}", f"and the compiled module {reason}")
 
         module = ModuleType(spec.name)
-        vars(module)["__getattr__"] = look_up
+        vars(module).update(__getattr__=look_up, _compiled=compiled)
         return module
 
     def exec_module(self, module: ModuleType) -> None:
         self._hook(module)
+
+
+def copy_from(source: str, *names: str) -> Hook:
+    """A hook that copies `names` from a module of this package, or else all that it exports."""
+
+    def hook(module: ModuleType) -> None:
+        ours = import_module(source, __package__)
+        vars(module).update({name: getattr(ours, name) for name in names or ours.__all__})
+
+    return hook
 
 
 def missing(operator: str, reason: str) -> Callable[..., NoReturn]:

@@ -1,5 +1,43 @@
-"""Where the drop-in enters."""
+"""Where the drop-in enters mmcv.
 
-from .._importing import Hooks
+mmcv's wrappers are replaced along with its compiled module. Some of them work only on CUDA, and
+each would have to copy a result into the tensor that it allocated.
+"""
 
-HOOKS = Hooks()
+from types import ModuleType
+
+from .._importing import Hooks, copy_from
+
+_WRAPPERS = {
+    "ball_query": ["ball_query"],
+    "box_iou_rotated": ["box_iou_rotated"],
+    "diff_iou_rotated": ["diff_iou_rotated_2d", "diff_iou_rotated_3d"],
+    "focal_loss": ["sigmoid_focal_loss", "SigmoidFocalLoss"],
+    "furthest_point_sample": ["furthest_point_sample", "furthest_point_sample_with_dist"],
+    "gather_points": ["gather_points"],
+    "group_points": ["grouping_operation", "GroupAll", "QueryAndGroup"],
+    "iou3d": [
+        *("boxes_iou3d", "boxes_iou_bev", "boxes_overlap_bev"),
+        *("nms3d", "nms3d_normal", "nms_bev", "nms_normal_bev"),
+    ],
+    "knn": ["knn"],
+    "nms": ["nms", "nms_rotated"],
+    "points_in_boxes": ["points_in_boxes_all", "points_in_boxes_cpu", "points_in_boxes_part"],
+    "points_sampler": ["PointsSampler"],
+    "roipoint_pool3d": ["RoIPointPool3d"],
+    "three_interpolate": ["three_interpolate"],
+    "three_nn": ["three_nn"],
+}
+
+
+def _extension(module: ModuleType) -> None:
+    copy_from("._mmcv.native")(module)
+    if module._compiled is None:  # mmcv's report on the environment asks for these
+        for name in ("get_compiler_version", "get_compiling_cuda_version"):
+            setattr(module, name, lambda: "none (pointbox)")
+
+
+HOOKS = Hooks(
+    patches={f"mmcv.ops.{file}": copy_from(".mmcv", *names) for file, names in _WRAPPERS.items()},
+    stand_ins={"mmcv._ext": _extension},
+)

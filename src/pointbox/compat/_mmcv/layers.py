@@ -1,0 +1,174 @@
+"""mmcv's sampling and grouping layers."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+import pointbox
+
+from ..._core import checks
+from .. import _pointnet
+from .points import furthest_point_sample, furthest_point_sample_with_dist
+
+_SPACES = {"D-FPS": ("xyz",), "F-FPS": ("features",), "FS": ("features", "xyz")}
+
+
+class PointsSampler(nn.Module):
+    """Samples consecutive slices of a cloud, each in its own way.
+
+    Args:
+        num_point: Picks for each slice. ``"FS"`` makes twice as many.
+        fps_mod_list: ``"D-FPS"`` goes by position, ``"F-FPS"`` by position and features together,
+            and ``"FS"`` gives the picks of F-FPS and then those of D-FPS.
+        fps_sample_range_list: Where each slice ends and the next starts. -1 takes the rest.
+    """
+
+    def __init__(
+        self,
+        num_point: Sequence[int],
+        fps_mod_list: Sequence[str] = ("D-FPS",),
+        fps_sample_range_list: Sequence[int] = (-1,),
+    ) -> None:
+        super().__init__()
+        if not len(num_point) == len(fps_mod_list) == len(fps_sample_range_list):
+            raise ValueError(
+                f"`num_point`, `fps_mod_list` and `fps_sample_range_list` must have one length, "
+                f"got {num_point}, {fps_mod_list} and {fps_sample_range_list}."
+            )
+        self.num_point = num_point
+        self.fps_mod_list = [checks.choice("fps_mod_list", m, tuple(_SPACES)) for m in fps_mod_list]
+        self.fps_sample_range_list = fps_sample_range_list
+
+    def forward(self, points_xyz: Tensor, features: Tensor | None) -> Tensor:
+        """``(B, N, 3)`` and ``(B, C, N)`` give int32 indices, one row for each cloud."""
+        parts, start = [], 0
+        for count, mode, end in zip(
+            self.num_point, self.fps_mod_list, self.fps_sample_range_list, strict=True
+        ):
+            if end >= points_xyz.shape[1]:
+                raise ValueError(
+                    f"`fps_sample_range_list` must stay below the number of points, "
+                    f"{points_xyz.shape[1]}, got {end}."
+                )
+            rows = slice(start, None if end == -1 else end)
+            xyz = points_xyz if rows == slice(0, None) else points_xyz[:, rows]
+            for space in _SPACES[mode]:
+                if space == "xyz":
+                    picks = furthest_point_sample(xyz, count)
+                elif features is None:
+                    raise ValueError(f"{mode} needs `features`, got None.")
+                else:
+                    joined = torch.cat([xyz, features.mT[:, rows]], 2).detach().float()
+                    distances = torch.cdist(joined, joined).square_()
+                    picks = furthest_point_sample_with_dist(distances, count)
+                parts.append(picks + start if start else picks)
+            start = end
+        return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+
+
+class QueryAndGroup(nn.Module):
+    """Groups the points around each centre, with their offsets from it and their features.
+
+    Args:
+        max_radius: The ball's radius, or None for the nearest points.
+        sample_num: Points in each group.
+        min_radius: Makes the ball a shell.
+        use_xyz: Put the offsets before the features.
+        return_grouped_xyz: Also give the groups' coordinates, ``(B, 3, M, S)``.
+        normalize_xyz: Divide the offsets by `max_radius`.
+        uniform_sample: Fill a ball's spare slots with random ones of its points.
+        return_unique_cnt: Also give the groups' numbers of distinct points, ``(B, M)`` on the CPU.
+        return_grouped_idx: Also give the groups' int32 indices, ``(B, M, S)``.
+    """
+
+    def __init__(
+        self,
+        max_radius: float | None,
+        sample_num: int,
+        min_radius: float = 0.0,
+        use_xyz: bool = True,
+        return_grouped_xyz: bool = False,
+        normalize_xyz: bool = False,
+        uniform_sample: bool = False,
+        return_unique_cnt: bool = False,
+        return_grouped_idx: bool = False,
+    ) -> None:
+        super().__init__()
+        if return_unique_cnt and not uniform_sample:
+            raise ValueError("`return_unique_cnt` needs `uniform_sample`.")
+        if normalize_xyz and max_radius is None:
+            raise ValueError("`normalize_xyz` needs a `max_radius`, got None.")
+        self.max_radius, self.min_radius, self.sample_num = max_radius, min_radius, sample_num
+        self.use_xyz, self.normalize_xyz = use_xyz, normalize_xyz
+        self.uniform_sample, self.return_unique_cnt = uniform_sample, return_unique_cnt
+        self.return_grouped_xyz, self.return_grouped_idx = return_grouped_xyz, return_grouped_idx
+
+    def forward(
+        self, points_xyz: Tensor, center_xyz: Tensor, features: Tensor | None = None
+    ) -> Tensor | tuple[Tensor, ...]:
+        """``(B, N, 3)``, ``(B, M, 3)`` and ``(B, C, N)`` give ``(B, 3 + C, M, S)``.
+
+        The result is in PyTorch's channels-last memory format, which convolutions read in place.
+        """
+        _pointnet.expect("points_xyz", points_xyz, "B", "N", 3)
+        if self.max_radius is None:
+            indices = _pointnet.nearest(points_xyz, center_xyz, self.sample_num)[1]
+        else:
+            indices = _pointnet.ball(
+                points_xyz, center_xyz, self.max_radius, self.sample_num, self.min_radius
+            )
+        if self.uniform_sample:
+            indices, distinct = _spread_evenly(indices)
+
+        # Joining the columns before they are gathered writes the large result once.
+        if features is not None:
+            rows = torch.cat([points_xyz, features.mT], 2) if self.use_xyz else features.mT
+        elif self.use_xyz:
+            rows = points_xyz
+        else:
+            raise ValueError("Without `use_xyz`, `features` are needed, got None.")
+        groups = pointbox.gather_points(rows.contiguous(), indices)
+        if self.use_xyz:
+            # Recording a change in place would cost the backward pass a copy of all the groups.
+            moving = points_xyz.requires_grad or center_xyz.requires_grad
+            offsets = (groups if moving else _pointnet.constant(groups)).narrow(3, 0, 3)
+            offsets.sub_(center_xyz.unsqueeze(2))
+            if self.normalize_xyz and self.max_radius:
+                offsets.div_(self.max_radius)
+
+        results: list[Tensor] = [groups.permute(0, 3, 1, 2)]
+        if self.return_grouped_xyz:
+            results.append(_pointnet.gather(points_xyz.mT, indices))
+        if self.return_unique_cnt:
+            results.append(distinct.float().cpu())
+        if self.return_grouped_idx:
+            results.append(indices.int())
+        return results[0] if len(results) == 1 else tuple(results)
+
+
+def _spread_evenly(indices: Tensor) -> tuple[Tensor, Tensor]:
+    """Each group's distinct indices in rising order, then random ones of them; and their count."""
+    indices = indices.sort().values
+    repeats = indices.diff(prepend=indices[..., :1] - 1) == 0
+    distinct = (~repeats).sum(-1, keepdim=True)
+    slots = torch.arange(indices.shape[-1], device=indices.device)
+    drawn = (torch.rand(indices.shape, device=indices.device) * distinct).long()
+    order = repeats.byte().argsort(stable=True).gather(-1, slots.where(slots < distinct, drawn))
+    return indices.gather(-1, order), distinct[..., 0]
+
+
+class GroupAll(nn.Module):
+    """Makes one group of a whole cloud. With `use_xyz`, coordinates come before the features."""
+
+    def __init__(self, use_xyz: bool = True) -> None:
+        super().__init__()
+        self.use_xyz = use_xyz
+
+    def forward(
+        self, xyz: Tensor, new_xyz: Tensor | None, features: Tensor | None = None
+    ) -> Tensor:
+        """``(B, N, 3)`` and ``(B, C, N)`` give ``(B, 3 + C, 1, N)``. `new_xyz` is not used."""
+        if features is None:
+            return xyz.mT.unsqueeze(2)
+        return (torch.cat([xyz.mT, features], 1) if self.use_xyz else features).unsqueeze(2)

@@ -1,0 +1,99 @@
+"""The PointNet++ conventions that mmcv and OpenPCDet share, on PyTorch tensors.
+
+Features are channels-first, indices are int32, and a missing index is 0. Results are contiguous,
+since callers ``view`` them. Each PyTorch call here costs about as much as a small kernel, so
+there are few.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+import pointbox
+
+
+def expect(name: str, tensor: Tensor, *axes: str | int) -> None:
+    """Check a tensor's rank, and those of its sizes that are given as numbers."""
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"`{name}` must be a PyTorch tensor, got {type(tensor).__name__}.")
+    shape = tensor.shape
+    if len(shape) != len(axes) or any(
+        type(axis) is int and axis != size for axis, size in zip(axes, shape, strict=True)
+    ):
+        wanted = ", ".join(map(str, axes))
+        raise ValueError(f"`{name}` must have shape ({wanted}), got {tuple(shape)}.")
+
+
+def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """As ``tensor.to(dtype)``, which takes microseconds to do nothing."""
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)
+
+
+def constant(tensor: Tensor) -> Tensor:
+    """The tensor, cut off from autograd."""
+    return tensor.detach() if tensor.requires_grad else tensor
+
+
+def sample(points: Tensor, count: int) -> Tensor:
+    """``(B, count)`` furthest points. Past the distinct positions, every pick is 0."""
+    picked = min(count, points.shape[-2])
+    indices, distances = pointbox.furthest_point_sample(points, picked, return_distances=True)
+    return finish_sample(indices, distances.logical_not(), count)
+
+
+def finish_sample(indices: Tensor, repeated: Tensor, count: int) -> Tensor:
+    """`count` picks in all, with 0 for those that repeat a position and those past the end."""
+    indices = indices.masked_fill_(repeated, 0).int()
+    return indices if indices.shape[-1] == count else pad(indices, (0, count - indices.shape[-1]))
+
+
+def ball(points: Tensor, centres: Tensor, radius: float, count: int, inner: float = 0) -> Tensor:
+    """``(B, M, count)`` neighbours, still as int64."""
+    found: Tensor = pointbox.ball_query(points, centres, radius, count, min_radius=inner).indices
+    return found.clamp_min_(0)
+
+
+def nearest(points: Tensor, queries: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """``(B, M, count)`` distances, not squared, and indices."""
+    indices, distances = pointbox.knn(points, queries, count)
+    return cast(distances, queries.dtype), indices.clamp_min_(0).int()
+
+
+def gather(features: Tensor, indices: Tensor) -> Tensor:
+    """``(B, C, N)`` by ``(B, ...)`` gives ``(B, C, ...)``."""
+    return gather_view(features, indices).contiguous()
+
+
+def gather_view(features: Tensor, indices: Tensor) -> Tensor:
+    """`gather` with the channels still last in memory, for a caller that copies it anyway."""
+    rows = features.mT
+    if indices.numel() > features.shape[0] * features.shape[2]:  # rows are read more than once
+        rows = rows.contiguous()
+    gathered: Tensor = pointbox.gather_points(rows, indices)
+    return gathered.movedim(-1, 1)
+
+
+def interpolate(features: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
+    """``(B, C, M)`` by two ``(B, N, 3)`` gives ``(B, C, N)``. The weights get no gradient."""
+    rows = pointbox.interpolate_points(features.mT.contiguous(), indices, constant(weights))
+    return cast(rows, features.dtype).mT.contiguous()
+
+
+def stacked_ball(
+    points: Tensor, sizes: Tensor, centres: Tensor, centre_sizes: Tensor, radius: float, count: int
+) -> Tensor:
+    """`ball` on clouds laid end to end. Indices are local, and an empty ball is -1, then zeros."""
+    clouds = zip(points.split(sizes.tolist()), centres.split(centre_sizes.tolist()), strict=True)  # type: ignore[no-untyped-call]
+    found = torch.cat([pointbox.ball_query(*cloud, radius, count).indices for cloud in clouds])
+    found[:, 1:].clamp_min_(0)
+    return found.int()
+
+
+def stacked_group(features: Tensor, sizes: Tensor, indices: Tensor, index_sizes: Tensor) -> Tensor:
+    """``(N, C)`` by local ``(M, S)`` gives ``(M, C, S)``, and zeros for an index past its cloud."""
+    ends = index_sizes.cumsum(0)
+    cloud = torch.bucketize(torch.arange(len(indices), device=ends.device), ends[:-1], right=True)
+    size, end = sizes[cloud, None], sizes.cumsum(0)[cloud, None]
+    rows = torch.where((indices >= 0) & (indices < size), indices + (end - size), -1)
+    gathered: Tensor = pointbox.gather_points(features, rows)
+    return gathered.mT.contiguous()
