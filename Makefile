@@ -3,8 +3,9 @@ PYTHON ?= python3
 DEMO := .venv-demo
 DEV := .venv-dev
 BENCH := .venv-bench
+CLIENTS := .venv-clients
 
-.PHONY: demo test lint docs bench clean
+.PHONY: demo test test-clients lint docs bench bench-detector clean
 
 # For example: make demo ARGS="--scan 000001.bin"
 demo: $(DEMO)/installed
@@ -13,6 +14,10 @@ demo: $(DEMO)/installed
 # For example: make test ARGS="-k sampling"
 test: $(DEV)/installed
 	$(DEV)/bin/python -m pytest $(ARGS)
+
+# Runs real detectors on the drop-ins. Needs Python 3.11, and POINTBOX_DATA for the scans.
+test-clients: $(CLIENTS)/installed
+	$(CLIENTS)/bin/python -m pytest tests_clients $(ARGS)
 
 lint: $(DEV)/installed
 	$(DEV)/bin/ruff check .
@@ -28,8 +33,13 @@ bench: $(BENCH)/installed
 	$(BENCH)/bin/python -m benchmarks $(ARGS)
 	$(BENCH)/bin/python -m benchmarks.report
 
+# Times mmdetection3d's whole PointRCNN, and rewrites docs/performance.md.
+bench-detector: $(CLIENTS)/installed
+	$(CLIENTS)/bin/python -m benchmarks --group detector --timeout 1800 $(ARGS)
+	$(CLIENTS)/bin/python -m benchmarks.report
+
 clean:
-	rm -rf $(DEMO) $(DEV) $(BENCH) build dist demo.png
+	rm -rf $(DEMO) $(DEV) $(BENCH) $(CLIENTS) build dist demo.png
 
 $(DEMO)/installed: EXTRA := plot
 $(DEV)/installed: EXTRA := dev
@@ -37,4 +47,11 @@ $(BENCH)/installed: EXTRA := bench
 $(DEMO)/installed $(DEV)/installed $(BENCH)/installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$(EXTRA)]"
+	touch $@
+
+$(CLIENTS)/installed: PIP = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check
+$(CLIENTS)/installed: pyproject.toml $(wildcard tests_clients/requirements*.txt)
+	$(PYTHON) -m venv $(@D)
+	$(PIP) --no-compile --editable . --requirement tests_clients/requirements.txt
+	$(PIP) --no-compile --no-deps --requirement tests_clients/requirements-no-deps.txt
 	touch $@

@@ -47,6 +47,8 @@ def main() -> int:
             worker = _new_worker()
             row = worker.submit(identify, name, device).result() | {"error": describe(error)}
         print(f"{device} {name:<18} {_summary(row)}", flush=True)
+        if "skipped" in row:
+            continue
         for kernel, launches, microseconds in row.pop("kernels", ()):
             print(f"{microseconds:>20.1f} us {launches:>4.3g} x {kernel[:70]}", flush=True)
         results.update(args.results, row)
@@ -62,6 +64,8 @@ def _new_worker() -> ProcessPoolExecutor:
 
 
 def _summary(row: Row) -> str:
+    if "skipped" in row:
+        return f"skipped: {row['skipped']}"
     if "error" in row:
         return f"FAILED {row['error']}"
     if "cold_s" in row:

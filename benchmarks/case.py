@@ -30,7 +30,7 @@ HOSTILE = Target(0.5)
 
 
 class Skip(Exception):
-    """A peer is not run on this input. The message says why."""
+    """A peer is not run on this input, or a case is not run at all. The message says why."""
 
 
 def affordable(work: float, limit: float) -> None:

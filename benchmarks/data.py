@@ -78,6 +78,14 @@ def boxes(count: int, name: str = "kitti") -> Array:
     return proposals(count, name)[0]
 
 
+def cars() -> Array:
+    """The labelled boxes of the front scan."""
+    if _FOLDER:
+        file = Path(_FOLDER, "scans", "kitti_000008_front.boxes.csv")
+        return np.loadtxt(file, np.float32, delimiter=",", skiprows=1)
+    return _street().boxes
+
+
 def many_proposals(count: int, step: float) -> tuple[Array, Array]:
     """Copies of the KITTI proposals, each a further `step` metres along y."""
     boxes = np.resize(_proposals("kitti")[0], (count, 7))

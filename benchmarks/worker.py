@@ -5,7 +5,7 @@ import platform
 import traceback
 
 from . import cases, data, devices
-from .case import Options, Row, describe, version
+from .case import Options, Row, Skip, describe, version
 
 _SOFTWARE = {"gpu": ("torch", "triton"), "cpu": ("numpy", "numba")}
 
@@ -33,6 +33,8 @@ def measure(name: str, device_name: str, options: Options, timeout: float) -> Ro
     faulthandler.dump_traceback_later(timeout, exit=True)
     try:
         row |= case.measure(device, options)
+    except Skip as reason:
+        row["skipped"] = str(reason)
     except Exception as error:
         traceback.print_exc(limit=-3)
         row["error"] = describe(error)

@@ -6,6 +6,7 @@ from typing import Any
 
 GROUPS = {
     "workloads": "Detector workloads",
+    "detector": "A whole PointRCNN",
     "general": "Other scans, orders and sizes",
     "hostile": "Hostile inputs",
     "growth": "Ten times the usual size",

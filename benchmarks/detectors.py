@@ -1,0 +1,79 @@
+"""mmdetection3d's detectors, from their shipped configs, with seeded weights.
+
+Activate the drop-in, if it is wanted, before making one.
+"""
+
+import random
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .devices import Array
+
+CONFIGS = {
+    "PointRCNN": "point_rcnn/point-rcnn_8xb2_kitti-3d-3class.py",
+    "VoteNet": "votenet/votenet_8xb8_scannet-3d.py",
+    "3DSSD": "3dssd/3dssd_4xb4_kitti-3d-car.py",
+}
+
+
+class Detector:
+    """A model and its optimiser, stepped as mmengine's runner steps them."""
+
+    def __init__(self, name: str, device: str) -> None:
+        import mmdet3d
+        from mmdet3d.registry import MODELS
+        from mmengine import Config, init_default_scope
+        from mmengine.optim import build_optim_wrapper
+
+        init_default_scope("mmdet3d")
+        config = Config.fromfile(Path(mmdet3d.__file__).parent / ".mim" / "configs" / CONFIGS[name])
+        seed()
+        self.model = MODELS.build(config.model).to(device)
+        self.optimiser = build_optim_wrapper(self.model, config.optim_wrapper)
+
+    def predict(self, batch: dict[str, Any]) -> list[Any]:
+        """Each scene's boxes, scores and labels."""
+        import torch
+
+        if self.model.training:
+            self.model.eval()
+        with torch.no_grad():
+            return [sample.pred_instances_3d for sample in self.model.test_step(batch)]
+
+    def train(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """One step of the optimiser. Gives the losses before it."""
+        if not self.model.training:
+            self.model.train()
+        return self.model.train_step(batch, self.optimiser)
+
+
+def seed() -> None:
+    """Fix the weights, and the proposals that a training step samples."""
+    import torch
+
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
+
+
+def make_batch(clouds: Array, boxes: Array, label: int, frame: str = "lidar") -> dict[str, Any]:
+    """``(B, N, 4)`` clouds as a data loader gives them. All have the same pointbox boxes."""
+    import torch
+    from mmdet3d.structures import Det3DDataSample, PointData, get_box_type
+    from mmengine.structures import InstanceData
+
+    kind, mode = get_box_type(frame)
+    samples = [
+        Det3DDataSample(
+            metainfo={"box_type_3d": kind, "box_mode_3d": mode},
+            gt_instances_3d=InstanceData(
+                bboxes_3d=kind(torch.tensor(boxes), origin=(0.5, 0.5, 0.5)),
+                labels_3d=torch.full((len(boxes),), label),
+            ),
+            gt_pts_seg=PointData(),
+        )
+        for _ in clouds
+    ]
+    return {"inputs": {"points": list(torch.tensor(clouds))}, "data_samples": samples}
