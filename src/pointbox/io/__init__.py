@@ -1,0 +1,10 @@
+"""Reads and writes point clouds and boxes. A file's name decides its format.
+
+PLY, PCD, LAS and LAZ need the ``io`` extra. The other formats need only NumPy.
+"""
+
+from ._boxes import read_boxes, write_boxes
+from ._points import read_points, write_points
+from ._records import Boxes, Cloud
+
+__all__ = ["Boxes", "Cloud", "read_boxes", "read_points", "write_boxes", "write_points"]

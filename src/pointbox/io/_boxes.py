@@ -1,0 +1,113 @@
+"""Reads and writes boxes, in the format that a file's name ends in."""
+
+import os
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from .._core.operator import Array
+from . import _kitti
+from ._arrays import load_npy, save_npy
+from ._files import FormatError, format_of, naming, replacing, size_of
+from ._records import BOX, Boxes, fits, take_columns
+from ._table import Table, write_columns, write_rows
+
+WRITABLE = ("csv", "npy")
+FORMATS = (*WRITABLE, "tsv", "txt")
+_ORDER = (*BOX, "score", "label")
+
+
+def read_boxes(
+    path: str | os.PathLike[str], *, calibration: str | os.PathLike[str] | None = None
+) -> Boxes:
+    """Read boxes, with their scores, labels and other columns.
+
+    Args:
+        path: A table (.csv, .tsv or .txt) with the columns x, y, z, dx, dy, dz, yaw and optionally
+            score and label, a .npy array with those columns in that order, or KITTI labels (.txt).
+        calibration: The calibration file that moves KITTI labels to the lidar's frame.
+
+    Raises:
+        ValueError: The file is empty, cut off or damaged. The message names it and the cause.
+    """
+    path = Path(path)
+    with naming(path):
+        size, ending = size_of(path), format_of(path.name, FORMATS)
+        if ending == "txt" and calibration is not None:  # with no objects, such a file is empty
+            return _kitti.read_labels(path, _kitti.read_calibration(Path(calibration)))
+        try:
+            if size == 0:
+                raise FormatError("it is empty.")
+            return _read_npy(path) if ending == "npy" else _read_table(path)
+        except FormatError as error:
+            if ending != "txt":
+                raise
+            raise FormatError(
+                f"{error} KITTI labels need --calibration (`calibration=` in Python)."
+            ) from None
+
+
+def write_boxes(path: str | os.PathLike[str], boxes: Boxes | Array) -> None:
+    """Write boxes. The file appears, or is replaced, only once it is whole.
+
+    Args:
+        path: Ends in .csv or .npy.
+        boxes: A `Boxes`, or an ``(M, 7)`` array, optionally followed by scores and then labels.
+    """
+    path = Path(path)
+    with naming(path), replacing(path) as file:
+        encode_boxes(file, path.name, boxes)
+
+
+def encode_boxes(file: BinaryIO, name: str, boxes: Boxes | Array) -> None:
+    """`write_boxes` into an open file."""
+    boxes = boxes[:] if isinstance(boxes, Boxes) else _from_matrix(np.asarray(boxes))
+    optional = {"score": boxes.scores, "label": boxes.labels}
+    columns = dict(zip(BOX, boxes.boxes.T, strict=True))
+    columns |= {key: column for key, column in optional.items() if column is not None}
+    columns |= boxes.fields
+    if format_of(name, WRITABLE) == "csv":
+        write_rows(file, [list(columns)])
+        write_columns(file, columns)
+    else:
+        plain = tuple(columns) == _ORDER[: len(columns)]
+        if plain and boxes.labels is not None and fits(boxes.labels, boxes.boxes.dtype):
+            columns["label"] = boxes.labels.astype(boxes.boxes.dtype)
+        save_npy(file, columns, plain)
+
+
+def _read_table(path: Path) -> Boxes:
+    table = Table(path, BOX)
+    boxes = table.numbers(BOX, finite=True)
+    scores = table.numbers(["score"])[:, 0] if "score" in table.names else None
+    labels = None
+    if "label" in table.names:
+        labels = table.values("label")
+        labels = labels.astype(np.int64) if fits(labels, np.int64) else table.text("label")
+    return Boxes(boxes, scores, labels, table.others(_ORDER))
+
+
+def _read_npy(path: Path) -> Boxes:
+    content = load_npy(path)
+    if not isinstance(content, dict):
+        return _from_matrix(content)
+    boxes, names = take_columns(content, BOX), {name.lower(): name for name in content}
+    scores, labels = (content.pop(names[key]) if key in names else None for key in _ORDER[7:])
+    if labels is not None and labels.dtype.kind == "S":
+        labels = np.char.decode(labels, "utf-8", "backslashreplace")
+    return Boxes(boxes, scores, labels, content)
+
+
+def _from_matrix(matrix: Array) -> Boxes:
+    if matrix.shape == (0,):  # np.array([])
+        matrix = matrix.reshape(0, 8)
+    if matrix.ndim != 2 or not 7 <= matrix.shape[1] <= 9:
+        raise FormatError(
+            f"the boxes must have shape (M, 7), (M, 8) with scores, or (M, 9) with scores and "
+            f"labels, got {matrix.shape}."
+        )
+    scores, labels = (matrix[:, i] if i < matrix.shape[1] else None for i in (7, 8))
+    if labels is not None and not fits(labels, np.int64):
+        raise FormatError("the ninth column is the label, and must hold whole numbers.")
+    return Boxes(matrix[:, :7], scores, None if labels is None else labels.astype(np.int64))

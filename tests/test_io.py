@@ -1,0 +1,358 @@
+"""`pointbox.io`. The formats' own libraries, or bytes written here, are the oracles."""
+
+import gzip
+import re
+import struct
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from backends import require
+from numpy.testing import assert_allclose, assert_array_equal
+
+from pointbox.io import Boxes, Cloud, read_boxes, read_points, write_boxes, write_points
+
+LIBRARIES = {"ply": "plyfile", "gz": "plyfile", "pcd": "pypcd4", "las": "laspy", "laz": "laspy"}
+NAMED = ["ply", "ply.gz", "pcd", "las", "laz", "csv", "xyz", "txt"]
+MAP = np.array([512_345.678, 5_412_345.678, 312.5])
+HEADER = "x,y,z,dx,dy,dz,yaw\n"
+PLY = "ply\nformat {} 1.0\nelement vertex {}\n" + "".join(f"property float {c}\n" for c in "xyz")
+PCD = "VERSION .7\nFIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nCOUNT 1 1 1\nWIDTH {1}\nHEIGHT 1\n"
+PCD += "POINTS {1}\nDATA {0}\n"
+POINTS = [[1.5, -2, 3], [4, 5.25, 6]]
+
+
+@pytest.fixture
+def file(tmp_path):
+    """Gives the path for a name, having written any content. Skips without its library."""
+
+    def make(name, content=None):
+        if module := LIBRARIES.get(name.lower().rpartition(".")[2]):
+            require(module)
+        if content is not None:
+            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return make
+
+
+def survey(size=50, seed=0):
+    rng = np.random.default_rng(seed)
+    fields = {
+        "intensity": rng.integers(0, 65536, size).astype(np.uint16),
+        "classification": rng.integers(0, 32, size).astype(np.uint8),
+        "gps_time": 1e9 + rng.random(size),
+        "deviation": rng.standard_normal(size),
+    }
+    return Cloud(MAP + rng.uniform(-100, 100, (size, 3)).round(3), fields)
+
+
+def literal_lzf(data):
+    """Valid LZF that compresses nothing, with PCD's two sizes in front."""
+    runs = (data[i : i + 32] for i in range(0, len(data), 32))
+    packed = b"".join(bytes([len(run) - 1]) + run for run in runs)
+    return struct.pack("<II", len(packed), len(data)) + packed
+
+
+@pytest.mark.parametrize("size", [0, 1, 50])
+@pytest.mark.parametrize("ending", [*NAMED, "npy", "PLY"])
+def test_survey_points_keep_their_precision_and_fields(file, ending, size):
+    cloud, path = survey(size), file(f"site.{ending}")
+    write_points(path, cloud)
+    back = read_points(path)
+    assert_allclose(back.xyz, cloud.xyz, rtol=0, atol=1e-7 if "la" in ending else 0)
+    names = back.fields if ending == "npy" else cloud.fields
+    for name, column in zip(names, cloud.fields.values(), strict=True):
+        assert_array_equal(back.fields[name], column)
+    assert [p.name for p in path.parent.iterdir()] == [path.name]
+
+
+@pytest.mark.parametrize(
+    ("name", "columns", "width"), [("a.bin", None, 4), ("A.PCD.BIN", None, 5), ("a.pcd.bin", 6, 6)]
+)
+def test_bin_columns(file, name, columns, width):
+    rows = np.arange(60, dtype="<f4").reshape(-1, width)
+    cloud = read_points(file(name, rows.tobytes()), columns=columns)
+    assert_array_equal(np.column_stack([cloud.xyz, *cloud.fields.values()]), rows)
+    write_points(file(name), cloud[::-1], columns=columns)
+    assert file(name).read_bytes() == rows[::-1].tobytes()
+
+
+def test_bin_is_padded_with_zeros(file):
+    write_points(file("a.bin"), POINTS)
+    assert np.fromfile(file("a.bin"), "<f4").tolist() == [1.5, -2, 3, 0, 4, 5.25, 6, 0]
+
+
+@pytest.mark.parametrize(
+    ("name", "cloud", "cause"),
+    [
+        ("a.bin", Cloud([MAP]), "float32, which cannot hold the values of 'x'"),
+        ("a.bin", np.ones((2, 6)), "--columns 6"),
+        ("a.ply", Cloud(POINTS, {"time": [2**60 + 1, 0]}), "cannot hold the values of the field"),
+        ("a.pcd", Cloud(POINTS, {"kind": ["tree", "pole"]}), "'kind'"),
+        ("a.las", Cloud([[0, 0, 0], [1e12, 0, 0]]), "span more than LAS can hold"),
+        ("a.npy", np.ones((3, 5000)), r"shape \(N, 3\)"),
+        ("a.obj", POINTS, "must end in one of .bin"),
+    ],
+)
+def test_a_write_that_would_lose_something_leaves_the_old_file(file, name, cloud, cause):
+    path = file(name, "old")
+    with pytest.raises(ValueError, match=cause):
+        write_points(path, cloud)
+    assert [p.read_text() for p in path.parent.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("ending", ["las", "laz"])
+@pytest.mark.parametrize(("version", "layout"), [("1.2", 3), ("1.4", 8)])
+def test_las_keeps_its_records_and_header(file, ending, version, layout):
+    path, laspy, rng = file(f"a.{ending}"), require("laspy"), np.random.default_rng(0)
+    header = laspy.LasHeader(version=version, point_format=layout)
+    header.scales, header.offsets = np.array([0.001, 0.001, 0.01]), MAP.round()
+    header.add_extra_dim(laspy.ExtraBytesParams("normal", "3i2"))
+    header.add_extra_dim(laspy.ExtraBytesParams("gain", "u2", scales=[0.1], offsets=[-5]))
+    header.vlrs.append(laspy.VLR("survey", 7, record_data=b"zone 32"))
+    records = np.frombuffer(rng.bytes(40 * header.point_format.size), header.point_format.dtype())
+    source = laspy.LasData(header, laspy.PackedPointRecord(records.copy(), header.point_format))
+    source.write(path)
+    write_points(path, read_points(path)[[7, 3, 30]])
+    back = laspy.read(path)
+    assert back.points.array.tobytes() == records[[7, 3, 30]].tobytes()
+    assert_array_equal([back.header.scales, back.header.offsets], [header.scales, header.offsets])
+    assert back.vlrs.get_by_id("survey")[0].record_data == b"zone 32"
+    assert back.header.are_points_compressed == (ending == "laz")
+
+
+def test_a_field_that_las_would_round_gets_a_dimension_of_its_own(file):
+    write_points(file("a.las"), Cloud(POINTS, {"intensity": [0.25, 0.5], "return_number": [1, 99]}))
+    fields = read_points(file("a.las")).fields
+    assert fields["intensity_extra"].tolist() == [0.25, 0.5]
+    assert fields["return_number_extra"].tolist() == [1, 99]
+
+
+ORGANISED = np.array([POINTS[0], [np.nan] * 3, POINTS[1], [np.nan] * 3], "<f4")
+ASCII_PLY = PLY.format("ascii", 2) + "end_header\n1.5 -2 3\n4 5.25 6\n"
+SAVED = {
+    "plain.csv": "x,y,z\n1.5,-2,3\n4,5.25,6",
+    "german.CSV": "\ufeffScan; 3. Mai\r\n\r\nZ;X;Y\r\n3;1,5;-2\r\n;;\r\n6;4;5,25\r\n\r\n",
+    "quoted.csv": '"X [m]","Y [m]","Z [m]",\n"1,5",\N{MINUS SIGN}2,3,\n4,"5,25",6,\n',
+    "titled.csv": "Points with x y z in metres\nx,y,z\n1.5,-2,3\n4,5.25,6\n",
+    "gaps.csv": "x,y,z,i\n1.5,-2,3,1\n,,,0\nnan,NaN,nan,0\n4,5.25,6,1\n",
+    "bare.csv": "1.5, -2, 3\n4, 5.25, 6\n",
+    "bare.xyz": "Hall\n  1.5   -2\t3 \n\n# second\n4 5.25 6\n",
+    "tabs.xyz": "1,5\t-2\t3\r4\t5,25\t6\r",
+    "commas.xyz": "1,5 -2,0 3,0\n4,0 5,25 6,0\n",
+    "semicolons.txt": "1,5;-2,0;3,0\n4,0;5,25;6,0\n",
+    "cloudcompare.txt": "//X Y Z\n1.5 -2 3\n4 5.25 6\n",
+    "savetxt.csv": "# x y z\n1.5e+00,-2,3\n4,5.25,6\n",
+    "ascii.ply": ASCII_PLY,
+    "windows.ply": "\ufeff"
+    + ASCII_PLY.replace("1.0", "1.0\ncomment Größe").replace("\n", "\r\n\r\n"),
+    "upper.ply": ASCII_PLY.replace("float x", "float X"),
+    "big.ply": (PLY.format("binary_big_endian", 2) + "end_header\n").encode()
+    + np.array(POINTS, ">f4").tobytes(),
+    "mesh.ply": PLY.format("ascii", 2)
+    + "element face 1\nproperty list uchar int vertex_indices\nend_header\n"
+    + "1.5 -2 3\n4 5.25 6\n3 0 1 1\n",
+    "packed.ply.gz": gzip.compress(ASCII_PLY.encode()),
+    "ascii.pcd": "\ufeff# Größe\r\n"
+    + PCD.format("ascii", 3)
+    + "1.5\t-2  3 \r\n\r\nnan nan nan\n4 5.25 6",
+    "binary.pcd": PCD.format("binary", 4).encode() + ORGANISED.tobytes() + bytes(99),
+    "compressed.pcd": PCD.format("binary_compressed", 4).encode()
+    + literal_lzf(ORGANISED.T.tobytes()),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_points_as_people_save_them(file, name):
+    assert read_points(file(name, SAVED[name])).xyz.tolist() == POINTS
+
+
+def test_pcd_padding_colour_and_fields_of_several_values(file):
+    header = "FIELDS x y z rgb bins _\nSIZE 4 4 4 4 1 1\nTYPE F F F F U U\nCOUNT 1 1 1 1 3 1\n"
+    header += "WIDTH 2\nVIEWPOINT 1 2 3 1 0 0 0\nPOINTS 2\nDATA binary_compressed\n"
+    colours = np.array([0xFFC08040, 0x00010203], "<u4")  # the first is a NaN as a float
+    data = np.float32(POINTS).T.tobytes() + colours.tobytes() + bytes([1, 2, 3, 4, 5, 6, 0, 0])
+    cloud = read_points(file("a.pcd", header.encode() + literal_lzf(data)))
+    write_points(file("b.pcd"), cloud)
+    back = require("pypcd4").PointCloud.from_path(file("b.pcd"))
+    assert back.pc_data["rgb"].tobytes() == colours.tobytes()
+    assert back.metadata.viewpoint[:3] == (1, 2, 3)
+    write_points(file("b.csv"), cloud)
+    assert file("b.csv").read_text().splitlines()[:2] == [
+        "x,y,z,red,green,blue,bins__0000,bins__0001,bins__0002",
+        "1.5,-2.0,3.0,192,128,64,1,2,3",
+    ]
+
+
+def test_other_text_columns_come_back_as_they_were(file):
+    text = 'x,y,z,frame,Time,kind\n1.0,2.0,3.0,007,1700000000123456789,"pole, bent"\n'
+    write_points(file("b.csv"), read_points(file("a.csv", text)))
+    assert file("b.csv").read_text() == text
+
+
+def test_structured_arrays_keep_their_names(file):
+    records = np.array([(7, 1, 2, 3)], [("id", ">i8"), ("X", "f4"), ("Y", "f4"), ("Z", "f4")])
+    np.save(file("a.npy"), records)
+    write_points(file("b.npy"), read_points(file("a.npy")))
+    assert np.load(file("b.npy"))[["id", "x", "y", "z"]].tolist() == records.tolist()
+
+
+@pytest.mark.parametrize("ending", ["bin", "npy", *NAMED[:5]])
+def test_empty_and_cut_off_files(file, ending):
+    path = file(f"a.{ending}")
+    write_points(path, np.random.default_rng(0).random((200, 4), np.float32))
+    whole = path.read_bytes()
+    for size in 0, 3, 45, len(whole) // 2 + 1, len(whole) - 41:
+        path.write_bytes(whole[:size])
+        with pytest.raises(ValueError, match=re.escape(str(path)) + ".*(is empty|cut off)"):
+            read_points(path)
+
+
+HUGE = 4_000_000_000
+WRONG = {
+    "odd.bin": (bytes(20), "--columns"),
+    "ascii.ply": (PLY.format("ascii", HUGE) + "end_header\n1 2 3\n", "claims 4,000,000,000"),
+    "faces.ply": (
+        PLY.format("binary_little_endian", 0)
+        + f"element face {HUGE}\nproperty list uchar int vertex_indices\nend_header\n",
+        "claims 4,000,000,000",
+    ),
+    "flat.ply": (ASCII_PLY.replace("float z", "float w"), "no column z, only x, y, w"),
+    "ascii.pcd": (PCD.format("ascii", HUGE) + "1 2 3\n", "claims 4,000,000,000"),
+    "more.pcd": (PCD.format("ascii", 1) + "1 2 3\n4 5 6\n", "but it has 2"),
+    "binary.pcd": (PCD.format("binary", HUGE) + "twelve bytes", "claims 4,000,000,000"),
+    "wide.pcd": (PCD.format("binary", 1).replace("1 1 1", f"1 1 {HUGE}"), "values a point"),
+    "packed.pcd": (
+        PCD.format("binary_compressed", 10**8).encode() + struct.pack("<IIx", 1, 12 * 10**8),
+        "claims 100,000,000",
+    ),
+    "short.csv": ("x,y,z\n1,2,3\n4,5", "line 3 has 2 values for 3 columns. Is the file cut off"),
+    "blank.csv": ("x,y,z\n1,2,3\n4,5,", "line 3: z must be a finite number"),
+    "word.xyz": ("1 two 3\n4 5 6\n", "line 1: y must be a finite number"),
+    "names.csv": ("id,east,north,height\n1,2,3,4\n", "no header that names each of x, y, z"),
+    "marks.csv": ("x;y;z\n1.234;2,5;3\n", "both '1.234' on line 2 and '2,5' on line 2"),
+    "thousands.csv": ('x,y,z\n"1,234",2,3\n', "may mark decimals or thousands"),
+    "grouped.csv": ("x;y;z\n1.234,5;2;3\n", "line 2: x must be .* no unit or thousands"),
+    "utf16.csv": ("x,y,z\n1,2,3\n".encode("utf-16"), "not UTF-8"),
+}
+
+
+@pytest.mark.parametrize("name", WRONG)
+def test_wrong_points(file, name):
+    content, cause = WRONG[name]
+    with pytest.raises(ValueError, match=f"{name}: .*{cause}"):
+        read_points(file(name, content))
+
+
+@pytest.mark.parametrize("ending", ["las", "laz"])
+@pytest.mark.parametrize("offset", [100, 243, 247], ids=["records", "extended records", "points"])
+def test_las_headers_that_claim_too_much(file, ending, offset):
+    path = file(f"a.{ending}")
+    write_points(path, survey())
+    content = bytearray(path.read_bytes())
+    struct.pack_into("<I", content, offset, HUGE)
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match="cut off"):
+        read_points(path)
+
+
+def test_npy_is_neither_believed_nor_unpickled(file):
+    with file("huge.npy").open("wb") as stream:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (HUGE, 3)}
+        np.lib.format.write_array_header_1_0(stream, header)
+    np.save(file("pickle.npy"), np.array([{}], object))
+    for name, cause in ("huge.npy", "cut off"), ("pickle.npy", "Python objects"):
+        with pytest.raises(ValueError, match=cause):
+            read_points(file(name))
+
+
+@pytest.mark.parametrize("ending", ["ply", "pcd", "las"])
+def test_a_missing_extra_is_named(tmp_path, monkeypatch, ending):
+    monkeypatch.setitem(sys.modules, LIBRARIES[ending], None)
+    with pytest.raises(ImportError, match="`io` extra"):
+        write_points(tmp_path / f"a.{ending}", POINTS)
+
+
+@pytest.mark.parametrize("ending", ["csv", "npy"])
+@pytest.mark.parametrize("scores", [None, [0.5, 0.25]])
+@pytest.mark.parametrize("labels", [None, [3, -1], ["=1+1", '\'@é, "x"'], ["007", "1"]])
+def test_boxes_come_back(file, ending, scores, labels):
+    boxes = Boxes(np.random.default_rng(0).random((2, 7)) + 5e6, scores, labels)
+    write_boxes(file(f"a.{ending}"), boxes)
+    back = read_boxes(file(f"a.{ending}"))
+    assert_array_equal(back.boxes, boxes.boxes)
+    assert [None if a is None else a.tolist() for a in (back.scores, back.labels)] == [
+        scores,
+        labels,
+    ]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        HEADER + "1.5,-2,3,4,5,6,0.25",
+        "# " + HEADER + "1.5,\N{MINUS SIGN}2,3,4,5,6,0.25",
+        "\ufeffX, Y, Z, DX, DY, DZ, Yaw\r\n\r\n1.5, -2, 3, 4, 5, 6, 0.25\r\n,,,,,,\r\n",
+        "Frame 8\n\nx;y;z;dx;dy;dz;yaw\n1,5;-2;3;4;5;6;0,25\n",
+        "x\ty\tz\tdx\tdy\tdz\tyaw\n1.5\t-2\t3\t4\t5\t6\t2.5e-1\n",
+        'label,yaw,dz,dy,dx,z,y,x\n"car, parked",0.25,6,5,4,3,-2,"1.5"\n',
+        f"label,{HEADER}#1,1.5,-2,3,4,5,6,0.25\n",
+        f",{HEADER}0,1.5,-2,3,4,5,6,0.25\n",
+    ],
+)
+def test_boxes_as_people_save_them(file, content):
+    assert read_boxes(file("a.CSV", content)).boxes.tolist() == [[1.5, -2, 3, 4, 5, 6, 0.25]]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "is empty"),
+        ("1,2,3,4,5,6,7\n", "no header"),
+        (HEADER.replace("yaw", "yaw (deg)"), "no header"),
+        ("X," + HEADER, "names the column 'x' twice"),
+        (HEADER + "\n1,2,3,4,5,6\n", "line 3 has 6 values for 7 columns"),
+        (HEADER + "1,2,nan,4,5,6,7\n", "line 2: z must be a finite number"),
+        (HEADER + "1,5,2,3,4,5,6,7\n", "line 2 has 8 values for 7 columns"),
+        (HEADER + '1,2,3,4,5,6,"7\n', "not valid CSV"),
+    ],
+)
+def test_wrong_boxes(file, content, cause):
+    with pytest.raises(ValueError, match=cause):
+        read_boxes(file("a.csv", content))
+
+
+# The camera looks along the lidar's x, from 0.3 m ahead of it, and R0_rect turns it upside down.
+CALIBRATION = "P0: 1 0\nR0_rect: -1 0 0 0 -1 0 0 0 1\nTr_velo_to_cam: 0 1 0 0 0 0 1 0 1 0 0 -0.3\n"
+LABELS = "Car 0.1 2 0 1 2 3 4 1.5 1.6 3.9 -2 1.7 10 0.25 0.9\nDontCare" + " -1" * 14 + "\n"
+
+
+def test_kitti_labels(file):
+    found = read_boxes(file("a.txt", LABELS), calibration=file("calib.txt", CALIBRATION))
+    assert_allclose(found.boxes, [[10.3, 2, -0.95, 3.9, 1.6, 1.5, -0.25 - np.pi / 2]])
+    assert (found.labels[0], found.scores[0], found.fields["occluded"][0]) == ("Car", 0.9, 2)
+    assert len(read_boxes(file("a.txt", ""), calibration=file("calib.txt"))) == 0
+
+
+@pytest.mark.parametrize(
+    ("labels", "calibration", "cause"),
+    [
+        (LABELS, None, "need --calibration"),
+        (LABELS[:20], CALIBRATION, "line 1 has 8 values"),
+        (LABELS, CALIBRATION[:-9], "calib.txt: .* Tr_velo_to_cam of 12 numbers"),
+        (LABELS, CALIBRATION.replace("-1", "0"), "not rotations"),
+    ],
+)
+def test_wrong_kitti_labels(file, labels, calibration, cause):
+    with pytest.raises(ValueError, match=cause):
+        read_boxes(
+            file("a.txt", labels), calibration=calibration and file("calib.txt", calibration)
+        )
+
+
+def test_errors_name_the_file_asked_for(tmp_path):
+    with pytest.raises(FileNotFoundError) as error:
+        write_points(tmp_path / "missing" / "a.npy", POINTS)
+    assert Path(error.value.filename).name == "a.npy"
