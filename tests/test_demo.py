@@ -1,4 +1,4 @@
-"""The demo command, its readers and the simulated street."""
+"""The demo command and the simulated street."""
 
 import os
 import re
@@ -15,7 +15,6 @@ from PIL import Image
 import pointbox
 from pointbox._scene import CLASSES, scatter_proposals, street_scene
 from pointbox.cli import main
-from pointbox.cli._files import read_boxes
 
 HEADER = "x,y,z,dx,dy,dz,yaw\n"
 STAGES = ["furthest_point_sample", "nms3d", "nms3d_normal", "boxes_overlap_bev", "roipoint_pool3d"]
@@ -144,9 +143,10 @@ def test_one_finite_point_is_enough(demo, folder):
 def test_runs_as_a_module_with_no_extras(folder):
     program = (
         "import runpy, sys; sys.modules.update(torch=None, triton=None, matplotlib=None);"
+        "sys.modules.update(laspy=None, plyfile=None, pypcd4=None, ray=None);"
         "runpy.run_module('pointbox', run_name='__main__')"
     )
-    command = [sys.executable, "-c", program, "demo", "--scan", "scan.bin"]
+    command = [sys.executable, "-c", program, "demo", "--scan", "scan.bin", "--boxes", "boxes.csv"]
     environment = {**os.environ, "PYTHONPATH": str(Path(pointbox.__file__).parents[1])}
     assert b"CPU, through NumPy" in subprocess.check_output(command, env=environment)
 
@@ -164,9 +164,9 @@ def test_a_missing_extra_is_named(refusal, monkeypatch, module, arguments, extra
     ("arguments", "cause"),
     [
         ("--scan missing.bin", "missing.bin: No such file"),
-        ("--scan boxes.csv", "not a .bin file"),
+        ("--scan /", "not a regular file"),
         ("--scan scan.bin --boxes scan.bin", "scan.bin"),
-        ("--scan scan.bin --boxes .", ".: Is a directory"),
+        ("--scan scan.bin --boxes .", "has no scan that ends in"),
         ("--boxes boxes.csv", "needs --scan"),
         ("--picture scan.bin", "must end in one of .png"),
         ("--picture missing/view.png", "no folder missing"),
@@ -180,7 +180,11 @@ def test_wrong_options(refusal, arguments, cause):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b"", "is empty"), (bytes(20), "cut off or misnamed"), (b"\xff" * 16, "no finite point")],
+    [
+        (b"", "is empty"),
+        (bytes(20), "cut off, or needs another --columns"),
+        (b"\xff" * 16, "no finite point"),
+    ],
 )
 def test_wrong_scans(refusal, content, cause):
     Path("scan.bin").write_bytes(content)
@@ -188,35 +192,16 @@ def test_wrong_scans(refusal, content, cause):
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        ("", "no header"),
-        ("1,2,3,4,5,6,7\n", "no header"),
-        ("x," + HEADER, "each of x, y, z, dx, dy, dz, yaw once"),
-        (HEADER, "no boxes"),
-        (HEADER + "\n1,2,3,4,5,6\n", "line 3: yaw must be a finite number"),
-        (HEADER + "1,2,nan,4,5,6,7\n", "line 2: z must be a finite number"),
-        (HEADER + "1,2,3,1e99,5,6,7\n", "line 2: dx must be a finite number"),
-        (HEADER + "1,5,2,3,4,5,6,7\n", "line 2 has 8 values for 7 columns"),
-    ],
+    ("row", "cause"), [("", "no boxes"), ("1,2,3,1e99,5,6,7", "not finite in float32")]
 )
-def test_wrong_boxes(refusal, content, cause):
-    Path("boxes.csv").write_text(content)
+def test_wrong_boxes(refusal, row, cause):
+    Path("boxes.csv").write_text(HEADER + row)
     assert cause in refusal("--scan", "scan.bin", "--boxes", "boxes.csv")
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        HEADER + "1.5,-2,3,4,5,6,0.25",
-        "# " + HEADER + "1.5,\N{MINUS SIGN}2,3,4,5,6,0.25",
-        "\ufeffX, Y, Z, DX, DY, DZ, Yaw\r\n\r\n1.5, -2, 3, 4, 5, 6, 0.25\r\n,,,,,,\r\n",
-        "Frame 8\n\nx;y;z;dx;dy;dz;yaw\n1,5;-2;3;4;5;6;0,25\n",
-        "x\ty\tz\tdx\tdy\tdz\tyaw\n1.5\t-2\t3\t4\t5\t6\t2.5e-1\n",
-        'label,yaw,dz,dy,dx,z,y,x\n"car, parked",0.25,6,5,4,3,-2,"1.5"\n',
-    ],
-)
-def test_boxes_as_people_save_them(tmp_path, content):
-    path = tmp_path / "boxes.csv"
-    path.write_bytes(content.encode())
-    assert read_boxes(path).tolist() == [[1.5, -2, 3, 4, 5, 6, 0.25]]
+def test_map_coordinates_give_the_same_results(demo, folder, scene):
+    origin = np.array([500_000, 5_400_000, 0, 0, 0, 0, 0], np.float64)
+    np.save("map.npy", scene.points[::100] + origin[:4])
+    np.save("map.boxes.npy", scene.boxes[:5] + origin)
+    near = demo("--scan", "scan.bin", "--boxes", "boxes.csv")
+    assert demo("--scan", "map.npy", "--boxes", "map.boxes.npy") == near

@@ -8,12 +8,20 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from . import _demo, _doctor, _run
-from ._errors import UserError
+from . import _crop, _demo, _doctor, _nms, _run, _sample, _show
+from ._errors import EXPECTED, explain
 
 __all__ = ["main"]
 
-_COMMANDS = {"demo": _demo, "doctor": _doctor, "run": _run}
+_COMMANDS = {
+    "demo": _demo,
+    "sample": _sample,
+    "crop": _crop,
+    "nms": _nms,
+    "show": _show,
+    "doctor": _doctor,
+    "run": _run,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -32,13 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     except BrokenPipeError:  # as in `pointbox demo | head`
         return 141
-    except (UserError, OSError, MemoryError) as error:
-        print(f"pointbox {arguments.command}: {_explain(error)}", file=sys.stderr)
+    except EXPECTED as error:
+        print(f"pointbox {arguments.command}: {explain(error)}", file=sys.stderr)
         return 1
     return 0
-
-
-def _explain(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}."
-    return str(error)

@@ -21,7 +21,7 @@ from .._scene import Floats, scatter_proposals, street_scene
 from ._device import Device, add_device_option, open_device
 from ._draw import Layer, check_picture, draw
 from ._errors import UserError
-from ._files import read_boxes, read_scan
+from ._inputs import add_calibration_option, add_columns_option, read_boxes_of, read_scan
 
 _SAMPLES = 4096
 _PROPOSALS_PER_BOX = 40
@@ -30,6 +30,8 @@ _IOU_THRESHOLD = 0.1
 _MAX_ANCHORS_KEPT = 32
 _MAX_PROPOSALS_KEPT = 500
 _POOLED_POINTS = 512
+_MAX_FEATURES = 13
+_TILE = 1000  # metres; map coordinates are taken from the nearest multiple
 _RUNS = 5
 _BACK_ENDS = {"cpu": "Numba", "gpu": "Triton", "portable": "portable"}
 _ROW = "{:<22} {:<9} {:>10} {:>9}  {}"
@@ -40,15 +42,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--scan",
         type=Path,
         metavar="FILE",
-        help="a KITTI .bin or nuScenes .pcd.bin file (default: a simulated street)",
+        help="a point cloud, such as a KITTI .bin or a .las file (default: a simulated street)",
     )
     parser.add_argument(
         "--boxes",
         type=Path,
         metavar="FILE",
         help="the scan's labelled boxes: CSV with the columns x, y, z, dx, dy, dz and yaw, in the "
-        "scan's frame, with z at the centre and yaw in radians",
+        "scan's frame, with z at the centre and yaw in radians, or .npy, or KITTI labels",
     )
+    add_calibration_option(parser)
+    add_columns_option(parser)
     parser.add_argument(
         "--picture",
         type=Path,
@@ -61,7 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.picture:
         check_picture(arguments.picture)
-    name, scan, labelled = _load(arguments.scan, arguments.boxes)
+    name, scan, labelled = _load(arguments)
     device = open_device(arguments.device)
     print(f"Scan:      {name}, {len(scan):,} points of {scan.shape[1]} values")
     print(f"Device:    {device.description}")
@@ -81,13 +85,26 @@ def run(arguments: argparse.Namespace) -> None:
         print(f"\nWrote {arguments.picture}")
 
 
-def _load(scan: Path | None, boxes: Path | None) -> tuple[str, Floats, Floats | None]:
-    if scan:
-        return scan.name, read_scan(scan), read_boxes(boxes) if boxes else None
-    if boxes:
-        raise UserError("--boxes needs --scan, the scan that the boxes belong to.")
-    scene = street_scene()
-    return "Simulated street", scene.points, scene.boxes
+def _load(arguments: argparse.Namespace) -> tuple[str, Floats, Floats | None]:
+    """The scan's name, and its points and boxes in float32, as a detector has them."""
+    if not arguments.scan:
+        if arguments.boxes:
+            raise UserError("--boxes needs --scan, the scan that the boxes belong to.")
+        scene = street_scene()
+        return "Simulated street", scene.points, scene.boxes
+    cloud = read_scan(arguments.scan, arguments.columns)
+    origin = np.round(cloud.xyz[0] / _TILE) * _TILE
+    features = [column for column in cloud.fields.values() if column.dtype.kind in "fiu"]
+    scan = np.column_stack([cloud.xyz - origin, *features[:_MAX_FEATURES]]).astype(np.float32)
+    if not arguments.boxes:
+        return arguments.scan.name, scan, None
+    boxes = read_boxes_of(arguments.scan, arguments.boxes, arguments.calibration).boxes
+    if not len(boxes):
+        raise UserError(f"{arguments.boxes}: it holds no boxes.")
+    boxes = np.column_stack([boxes[:, :3] - origin, boxes[:, 3:]])
+    if not (abs(boxes) <= np.finfo(np.float32).max).all():
+        raise UserError(f"{arguments.boxes}: it holds a box that is not finite in float32.")
+    return arguments.scan.name, scan, boxes.astype(np.float32)
 
 
 def _run_stages(device: Device, scan: Floats, labelled: Floats | None) -> list[Array]:
@@ -95,7 +112,7 @@ def _run_stages(device: Device, scan: Floats, labelled: Floats | None) -> list[A
     stage = _Stage(device)
     points = device.put(scan)
 
-    count = min(_SAMPLES, np.count_nonzero(np.isfinite(scan[:, :3]).all(axis=1)))
+    count = min(_SAMPLES, len(scan))
     picks, distances = stage(pointbox.furthest_point_sample, points, count, return_distances=True)
     samples = scan[device.get(picks)]
     stage.report(f"{count:,} samples, at least {float(distances[-1]):.2f} m apart")
@@ -172,10 +189,10 @@ def _draw(
     indices: Array,
 ) -> None:
     kept, dropped = proposals[keep], np.delete(proposals, keep, axis=0)
-    pooled = scan[np.unique(indices[indices >= 0])]
+    pooled = scan[np.unique(indices[indices >= 0]), :3]
     layers = [
-        Layer(f"{len(scan):,} points", scan, "#5d6f8a", 0.7),
-        Layer(f"{len(samples):,} samples", samples, "#4cc9f0", 1.4),
+        Layer(f"{len(scan):,} points", scan[:, :3], "#5d6f8a", 0.7),
+        Layer(f"{len(samples):,} samples", samples[:, :3], "#4cc9f0", 1.4),
         Layer(
             f"{len(dropped):,} dropped boxes",
             dropped,

@@ -1,12 +1,17 @@
 """The device on which a command computes."""
 
 import argparse
+import threading
+from collections.abc import Callable
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 
 from .._core.operator import Array
 from ._errors import UserError
+
+_TURN = threading.Lock()  # threads read and write at once, but take turns on a GPU
 
 
 class Device:
@@ -71,6 +76,21 @@ def open_device(name: str) -> Device:
     if not find_spec("torch"):
         raise UserError(f"--device {name} needs PyTorch, the `torch` extra: pip install torch")
     return _TorchDevice(name)
+
+
+def compute(name: str, operator: Callable[..., Array], *arguments: Any, **options: Any) -> Array:
+    """Call an operator on the named device, from any thread, with NumPy arrays in and out."""
+    if name == "cpu":
+        return operator(*arguments, **options)
+    with _TURN:
+        device = open_device(name)
+
+        def put(value: Any) -> Any:
+            return (
+                device.put(np.ascontiguousarray(value)) if isinstance(value, np.ndarray) else value
+            )
+
+        return device.get(operator(*map(put, arguments), **{k: put(v) for k, v in options.items()}))
 
 
 def _has_gpu() -> bool:

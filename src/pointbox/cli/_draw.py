@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import box_corners
 from .._scene import Floats
+from ..io._files import replacing
 from ._errors import UserError
 
 if TYPE_CHECKING:
@@ -25,11 +26,13 @@ class Layer(NamedTuple):
 
     label: str
     rows: Floats
-    """``(N, 3 to 6)`` points or ``(M, 7)`` boxes."""
+    """``(N, 3)`` points or ``(M, 7)`` boxes."""
     colour: str
     weight: float
     """A dot's diameter or a line's width, in typographic points."""
     opacity: float = 1.0
+    ramp: Sequence[str] = ()
+    """Colours from the lowest points to the highest. `colour` is then only for the legend."""
 
 
 def check_picture(path: Path) -> None:
@@ -42,18 +45,25 @@ def check_picture(path: Path) -> None:
         raise UserError(f"cannot write {path}: there is no folder {path.parent}.")
 
 
-def draw(path: Path, title: str, layers: Sequence[Layer], boxes: Floats, close_ups: Floats) -> None:
+def draw(
+    path: Path,
+    title: str,
+    layers: Sequence[Layer],
+    boxes: Floats,
+    close_ups: Floats,
+    reach: float = 0,
+) -> None:
     """Save a bird's-eye view of the layers, with the last on top.
 
     It shows the bulk of the first layer, and all of `boxes`. Each box of `close_ups` gets an
-    enlarged panel at the side.
+    enlarged panel at the side. The view takes in points beyond the bulk by `reach` of its extent.
     """
     from matplotlib.figure import Figure
     from matplotlib.lines import Line2D
     from matplotlib.patches import Rectangle
 
     layers = [layer._replace(rows=_finite(layer.rows)) for layer in layers]
-    centre, extent = _frame(layers[0].rows, _finite(boxes))
+    centre, extent = _frame(layers[0].rows, _finite(boxes), reach)
     height = float(np.clip(0.8 * _WIDTH * extent[1] / extent[0], 4.2, 7.5))
     side = min((height + _GAP) / max(len(close_ups), 1) - _GAP, 2.4)
     width = _WIDTH - 2 * _GAP - (side + _GAP if len(close_ups) else 0)
@@ -85,7 +95,7 @@ def draw(path: Path, title: str, layers: Sequence[Layer], boxes: Floats, close_u
         else Line2D([], [], color=layer.colour, label=layer.label, marker="o", ls="")
         for layer in layers
     ]
-    figure.legend(
+    legend = figure.legend(
         handles=keys,
         loc="lower center",
         ncols=len(keys),
@@ -96,7 +106,10 @@ def draw(path: Path, title: str, layers: Sequence[Layer], boxes: Floats, close_u
         handletextpad=0.5,
         borderaxespad=0.3,
     )
-    figure.savefig(path)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    with replacing(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower())
 
 
 def _holds_boxes(layer: Layer) -> bool:
@@ -107,9 +120,11 @@ def _finite(rows: Floats) -> Floats:
     return rows[np.isfinite(rows[:, :3]).all(axis=1)].astype(np.float64)
 
 
-def _frame(points: Floats, boxes: Floats) -> tuple[Floats, Floats]:
+def _frame(points: Floats, boxes: Floats, reach: float) -> tuple[Floats, Floats]:
     """The centre and extent of a view that a few stray points do not stretch."""
     bulk = np.quantile(points[:, :2], [0.01, 0.99], axis=0)
+    bulk += reach * (bulk - bulk[::-1])
+    bulk = bulk.clip(points[:, :2].min(axis=0), points[:, :2].max(axis=0))
     marks = np.concatenate([bulk, box_corners(boxes)[:, :4, :2].reshape(-1, 2)])
     low, high = marks.min(axis=0), marks.max(axis=0)
     return (low + high) / 2, np.maximum(1.04 * (high - low), 1 + 1e-6 * np.abs(high))
@@ -119,6 +134,7 @@ def _paint(
     axes: "Axes", layers: Sequence[Layer], centre: Floats, view: Floats, zoom: float
 ) -> None:
     from matplotlib.collections import LineCollection
+    from matplotlib.colors import LinearSegmentedColormap, Normalize
 
     for order, layer in enumerate(layers):
         weight = layer.weight * zoom
@@ -132,6 +148,11 @@ def _paint(
             x, y = layer.rows[:, :2].T
             artist = axes.scatter(x, y, s=weight**2, linewidths=0, rasterized=True)
         artist.set(color=layer.colour, alpha=layer.opacity, zorder=order / len(layers))
+        if layer.ramp:
+            heights = layer.rows[:, 2]
+            low, high = np.quantile(heights, [0.02, 0.98])
+            shades = Normalize(low, high, clip=True)(heights)
+            artist.set(color=LinearSegmentedColormap.from_list("", layer.ramp)(shades))
     xlim, ylim = np.stack([centre - view / 2, centre + view / 2], axis=1)
     axes.set(xlim=xlim, ylim=ylim, xticks=[], yticks=[], facecolor=_PAPER)
     axes.spines[:].set_color(_FRAME)

@@ -1,0 +1,110 @@
+"""Cut out the points of each labelled box, as a ground-truth database.
+
+Each box gets a file named SCAN_BOX_LABEL, and a row in index.csv.
+"""
+
+import argparse
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from .. import points_in_boxes, points_in_boxes_all
+from .._core.operator import Array
+from ..io._files import format_of, split_name
+from ..io._points import FORMATS, encode_points
+from ..io._records import BOX
+from ._device import compute
+from ._inputs import (
+    SCAN_FORMATS,
+    add_calibration_option,
+    add_columns_option,
+    add_format_option,
+    find_boxes,
+    geometry,
+    read_boxes,
+    read_scan,
+)
+from ._job import add_job_options, run_job
+from ._task import Create, Result, Task
+
+_INDEX = ("file", "scan", "box", "label", "points", *BOX, "score")
+_PAIRS = 1 << 24  # of points and boxes, to test at once
+_LABEL_LETTERS = 32
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--boxes",
+        type=Path,
+        required=True,
+        metavar="PATH",
+        help="a file of boxes, or a folder with one of each scan's name",
+    )
+    add_job_options(parser, "point clouds", "a folder")
+    parser.add_argument(
+        "--relative",
+        action="store_true",
+        help="subtract each box's centre from its points, as OpenPCDet and mmdetection3d do",
+    )
+    add_calibration_option(parser)
+    add_format_option(parser, FORMATS)
+    add_columns_option(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    for path in filter(None, (arguments.boxes, arguments.calibration)):
+        path.stat()  # so that a mistyped name is one error, and not one a scan
+    options = arguments.relative, arguments.format, arguments.columns
+    work = Crop(*options, arguments.boxes, arguments.calibration, arguments.device)
+    run_job(work, arguments, _INDEX)
+
+
+@dataclass(frozen=True)
+class Crop:
+    relative: bool
+    format: str | None
+    columns: int | None
+    boxes: Path = field(repr=False)  # each task names its own files
+    calibration: Path | None = field(repr=False)
+    device: str = field(repr=False)
+    formats = SCAN_FORMATS
+
+    def task(self, source: Path, relative: str) -> Task:
+        format_of(relative, FORMATS)
+        stem = split_name(relative, FORMATS)[0]
+        return Task(stem, source, find_boxes(source, stem, self.boxes, self.calibration))
+
+    def __call__(self, task: Task, create: Create) -> Result:
+        cloud, boxes = read_scan(task.source, self.columns), read_boxes(*task.companions)
+        ending = self.format or format_of(task.source.name, FORMATS)
+        scan = Path(task.name).with_name(task.source.name).as_posix()
+        rows = []
+        for number, inside in enumerate(self._members(geometry(cloud.xyz), geometry(boxes.boxes))):
+            box, points = boxes.boxes[number], cloud[inside]
+            if self.relative:
+                moved = geometry(points.xyz) - box[:3]
+                points = replace(points, xyz=moved.astype(geometry(points.xyz).dtype))
+            label = "" if boxes.labels is None else boxes.labels[number : number + 1].tolist()[0]
+            score = "" if boxes.scores is None else float(boxes.scores[number])
+            name = f"{task.name}_{number}_{_safe(str(label))}.{ending}"
+            with create(name) as file:
+                encode_points(file, name, points, self.columns)
+            rows.append([name, scan, number, label, len(points), *box.tolist(), score])
+        notice = "" if any(row[4] for row in rows) else "no box holds any of its points."
+        return Result(notice if rows else "it has no boxes.", rows)
+
+    def _members(self, xyz: Array, boxes: Array) -> Iterator[Array]:
+        """The indices of each box's points. A point may be in several boxes."""
+        held = np.flatnonzero(compute(self.device, points_in_boxes, xyz, boxes) >= 0)
+        xyz, step = xyz[held], max(_PAIRS // max(len(held), 1), 1)
+        for start in range(0, len(boxes), step):
+            inside = compute(self.device, points_in_boxes_all, xyz, boxes[start : start + step])
+            yield from (held[column] for column in inside.T)
+
+
+def _safe(label: str) -> str:
+    """A label as the last part of a name. Having no underscore keeps all scans' names apart."""
+    return re.sub(r"[\W_]+", "-", label)[:_LABEL_LETTERS].strip("-") or "box"
