@@ -71,7 +71,9 @@ def _summary(row: Row) -> str:
     if "cold_s" in row:
         return f"cold {row['cold_s']:.3f} s, warm {row['warm_s']:.3f} s {results.verdict(row)}"
     ratios = results.ratios(row)
-    parts = [f"{figure(row['ms']):>7}", f"{figure(row['peak_mb'])} MB"]
+    parts = [f"{figure(row['ms']):>7}"]
+    if "peak_mb" in row:
+        parts.append(f"{figure(row['peak_mb'])} MB")
     if "fill_ms" in row:
         parts.append(f"fill {figure(row['fill_ms'])}")
     for name, peer in row["peers"].items():

@@ -79,7 +79,7 @@ def _cells(row: Row, others: dict[str, Row], absent: set[str]) -> dict[str, str]
         return cells | {"Verdict": results.verdict(row)}
     cells["pointbox, ms"] = figure(row["ms"])
     cells["Fill, ms"] = figure(row["fill_ms"]) if "fill_ms" in row else ""
-    cells["Peak, MB"] = figure(row["peak_mb"])
+    cells["Peak, MB"] = figure(row["peak_mb"]) if "peak_mb" in row else ""
     if base := others.get(row.get("base", "")):
         time, memory = (figure(row[key] / base[key]) for key in ("ms", "peak_mb"))
         cells["Growth"] = f"{time}x the time and {memory}x the memory of `{base['case']}`"

@@ -29,7 +29,7 @@ _FUNCTIONS = (
 _LAYERS = ("GroupAll", "PointsSampler", "QueryAndGroup", "RoIPointPool3d")
 _BATCH = {"predict": 1, "train": 2}  # as in the config
 _CAR = 2
-_RUNS = {"gpu": 15, "cpu": 1}
+_RUNS = {"gpu": 9, "cpu": 1}
 _TOLERANCE = 0.02  # of the first stage's features: a point on a ball's rim changes some
 
 
@@ -52,11 +52,12 @@ class Step:
             steps["mmcv"] = theirs[self.step]
             peer = {"ms": self._ms(steps["mmcv"]), **{k: theirs[k] for k in ("differs", "version")}}
         row = {"ms": self._ms(steps["pointbox"]), "peers": {"mmcv": peer}}
-        row["peak_mb"] = steps["pointbox"]["peak_mb"]
         if self.operators_only:
             shares = (f"{self._ms(step) / step['ms']:.0%} with {n}" for n, step in steps.items())
             row["work"] = f"{self.work} {' and '.join(shares)}"
             row["operators"] = {name: step["operators"] for name, step in steps.items()}
+        elif device.name == "gpu":  # on a CPU, PyTorch's allocations are not traced
+            row["peak_mb"] = steps["pointbox"]["peak_mb"]
         if self.gpu and device.name == "gpu":
             row |= self.gpu._replace(against="mmcv")._asdict()
         return row

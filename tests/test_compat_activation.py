@@ -1,0 +1,144 @@
+"""`activate` and ``pointbox run``, on made-up clients. Each runs in a process of its own."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from backends import require
+
+import pointbox
+from pointbox.compat import activate
+
+# A module that is served whole and needs no PyTorch, so that these processes start quickly.
+PROBE = "from pcdet.ops.bev_pool import bev_pool_ext"
+ACTIVATE = "import pointbox.compat; pointbox.compat.activate('openpcdet')"
+RUN = ("-m", "pointbox", "run")
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, text=""):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(textwrap.dedent(text), "utf-8")
+
+    write("pcdet/__init__.py", "from .version import __version__")
+    write("pcdet/ops/bev_pool/__init__.py")
+    return write
+
+
+@pytest.fixture
+def python(tmp_path, write):
+    def python(*arguments, status=0):
+        paths = [tmp_path, Path(pointbox.__file__).parents[1], os.environ.get("PYTHONPATH", "")]
+        env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
+        command = [sys.executable, *arguments]
+        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert done.returncode == status, done.stderr
+        return (done.stderr if status else done.stdout).strip()
+
+    return python
+
+
+def test_mmcvs_wrappers_are_replaced_before_anything_binds_them(write, python):
+    require("torch")
+    write("mmcv/__init__.py")
+    write("mmcv/ops/__init__.py", "from .knn import knn")
+    write("mmcv/ops/knn.py", "from mmcv import _ext\nknn = None\nassert hasattr(_ext, 'any')")
+    write(
+        "script.py",
+        """
+        import importlib.util, inspect, sys, pointbox.compat
+        import mmcv  # its operators are not imported yet
+        pointbox.compat.activate("mmcv")
+        assert "torch" not in sys.modules
+        assert importlib.util.find_spec("mmcv._ext").loader
+        from mmcv.ops import knn
+        assert "knn = None" in inspect.getsource(sys.modules["mmcv.ops.knn"])
+        hooks, environment = list(sys.meta_path), dict(__import__("os").environ)
+        pointbox.compat.activate("mmcv")
+        assert (hooks, environment) == (sys.meta_path, dict(__import__("os").environ))
+        print(knn.__module__, mmcv._ext.knn_forward.__module__)
+        """,
+    )
+    assert python("script.py") == "pointbox.compat._mmcv.points pointbox.compat._mmcv.native"
+
+
+@pytest.mark.parametrize(
+    ("compiled", "cause"),
+    [
+        (None, "is not installed"),
+        ("", "lacks it too"),
+        ("raise ImportError('undefined symbol')", "does not load: undefined symbol"),
+    ],
+)
+def test_a_missing_operator_raises_only_when_called(write, python, compiled, cause):
+    if compiled is not None:
+        write("pcdet/ops/bev_pool/bev_pool_ext.py", compiled)
+    script = f"{ACTIVATE}; {PROBE}; f = bev_pool_ext.bev_pool_forward; f(1, b=2)"
+    assert python("-c", script, status=1).endswith(
+        "NotImplementedError: pointbox has no drop-in for "
+        f"`pcdet.ops.bev_pool.bev_pool_ext.bev_pool_forward`, and the compiled module {cause}."
+    )
+
+
+def test_a_compiled_module_keeps_its_other_operators(write, python):
+    write("pcdet/version.py", "__version__ = '0.6.0'")
+    write("pcdet/ops/bev_pool/bev_pool_ext.py", "def bev_pool_forward(): return 42")
+    script = f"{ACTIVATE}; {PROBE}; import pcdet"
+    script += "; print(bev_pool_ext.bev_pool_forward(), pcdet.__version__)"
+    assert python("-c", script) == "42 0.6.0"
+
+
+def test_too_late_is_an_error(write, python):
+    write("pcdet/version.py", "__version__ = '0.6.0'")
+    assert "too late to activate 'openpcdet'" in python("-c", f"import pcdet; {ACTIVATE}", status=1)
+
+
+def test_an_unknown_name_is_an_error():
+    with pytest.raises(ValueError, match=r"`name` must be one of 'mmcv', .* got 'mmdet3d'"):
+        activate("mmdet3d")
+
+
+def test_activation_reaches_spawned_workers_and_other_pythons(write, python):
+    write("sitecustomize.py", "import builtins; builtins.customised = True")
+    write(
+        "script.py",
+        f"""
+        import subprocess, sys
+        from concurrent.futures import ProcessPoolExecutor
+        from multiprocessing import get_context
+
+        def work():
+            {PROBE}
+            return bev_pool_ext.__spec__.origin, customised
+
+        if __name__ == "__main__":
+            {ACTIVATE}
+            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+                print(*pool.submit(work).result(), flush=True)
+            rank = "import sys; assert 'pointbox' not in sys.modules; {PROBE}; print('served')"
+            subprocess.run([sys.executable, "-c", rank], check=True)
+        """,
+    )
+    assert python("script.py").split() == ["pointbox", "True", "served"]
+
+
+def test_run_passes_on_arguments_and_the_exit_status(write, python):
+    write("my tools/train.py", f"import sys; {PROBE}; sys.exit(f'{{__name__}} {{sys.argv}}')")
+    arguments = ["my tools/train.py", "--compat", "a b", "--", "-h"]
+    assert python(*RUN, *arguments, status=1) == f"__main__ {arguments}"
+    python(*RUN, "--compat", "openpcdet", sys.executable, "-c", f"{PROBE}; exit(7)", status=7)
+
+
+def test_run_serves_only_the_clients_named(python):
+    error = python(*RUN, "--compat", "mmcv", sys.executable, "-c", PROBE, status=1)
+    assert "No module named 'pcdet.version'" in error
+
+
+def test_run_says_what_it_cannot_start(python):
+    assert "Name a program" in python(*RUN, status=1)
+    assert "Cannot run no-such-program" in python(*RUN, "no-such-program", status=1)
+    assert "absent.py" in python(*RUN, "absent.py", status=2)
