@@ -5,6 +5,7 @@ An activation lasts as long as its process, so each side has a process of its ow
 
 import multiprocessing
 import statistics
+import traceback
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -75,16 +76,16 @@ def _both_sides(device: str) -> tuple[Row, Row]:
         features, _ = mine.result()
         try:
             peer_features, peer_version = other.result()
-        except Skip as reason:
-            peer = {"note": str(reason)}
-        except Exception as error:
-            peer = {"note": f"failed: {describe(error)}"}
-        else:
             differs = share(abs(features - peer_features) > 0.01 * abs(peer_features).max())
             peer = {"note": f"disagrees on {differs:.1%} of the answer", "disagrees": True}
             if differs <= _TOLERANCE:
                 peer = theirs.submit(_time, device, False).result()
                 peer |= {"differs": differs, "version": peer_version}
+        except Skip as reason:
+            peer = {"note": str(reason)}
+        except Exception as error:
+            traceback.print_exc()
+            peer = {"note": f"failed: {describe(error)}"}
         return ours.submit(_time, device, True).result(), peer
 
 
