@@ -9,7 +9,12 @@ from .portable import blend_rows_backward, gather_rows_backward
 
 __all__ = ["blend_rows", "blend_rows_backward", "gather_rows", "gather_rows_backward"]
 
-_BLOCK = 2048  # elements of the result for each program: 16 loads in flight for each thread
+# The rows and columns that a warp writes. Wide tiles share each index among more loads, and idle
+# on few channels. Threads run along the rows of channels-first features, so those need 32 rows.
+_NARROW = (32, 4)
+_MEDIUM = (8, 32)
+_WIDE = (8, 128)
+_CHANNELS_FIRST = (32, 32)
 
 
 def gather_rows(features: Tensor, indices: Tensor, out: Tensor) -> None:
@@ -24,12 +29,18 @@ def _launch(
     features: Tensor, indices: Tensor, weights: Tensor | None, out: Tensor, count: int, k: int
 ) -> None:
     batch, size, channels = features.shape
-    columns = 4 if channels <= 8 else 32
-    rows = _BLOCK // columns
+    channels_last = features.stride(2) == 1
+    if channels <= 8:
+        rows, columns = _NARROW
+    elif channels_last:
+        rows, columns = _MEDIUM if channels <= 64 else _WIDE
+    else:
+        rows, columns = _CHANNELS_FIRST
     _read_rows(
         batch * ceil_div(count, rows) * ceil_div(channels, columns),
         *(out, features, indices.contiguous(), weights, size, channels, count, k),
-        *(*features.stride(), features.stride(2) == 1, rows, columns),
+        *(*features.stride(), channels_last, rows, columns),
+        num_warps=1,
     )
 
 

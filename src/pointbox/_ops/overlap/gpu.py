@@ -9,8 +9,8 @@ from ..._geometry.lanes_gpu import anywhere, nan_like
 from .gradient_gpu import overlap_boxes_backward as overlap_boxes_backward
 
 # A warp takes 32 columns and a strip of rows. Tall strips share the columns' trigonometry; short
-# ones spread a small table over the chip. This many warps fill a large GPU a few times over.
-_WARPS = 16384
+# ones spread a small table over the chip. So many warps fill a large GPU many times, and once.
+_WARPS, _FEW_WARPS = 16384, 1024
 _ALIGNED_BLOCK = 128  # a pair for each thread
 
 
@@ -23,7 +23,8 @@ def overlap_boxes(a: Tensor, b: Tensor, measure: str, aligned: bool, out: Tensor
         _aligned(programs, a, b, out, pairs, a_width, b_width, measure, _ALIGNED_BLOCK)
         return
     across = batch * ceil_div(columns, 32)
-    strip = 32 * ceil_div(across * rows, 32 * _WARPS) if across * rows > _WARPS else 8
+    lines = across * rows
+    strip = 32 * ceil_div(lines, 32 * _WARPS) if lines > _WARPS else 1 + lines // _FEW_WARPS
     programs = across * ceil_div(rows, strip)
     _pairwise(programs, a, b, out, rows, columns, a_width, b_width, strip, measure, num_warps=1)
 

@@ -1,10 +1,13 @@
-"""RoI point pooling on a GPU: a program for each box finds its points, then all copy rows."""
+"""RoI point pooling on a GPU: a program finds a box's points and then writes its rows.
+
+One box's search, which is arithmetic, runs while others write, which is bound by memory.
+"""
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._core.triton_jit import Kernel, ceil_div, packed
+from ..._core.triton_jit import Kernel, packed
 from ..._geometry.boxes_gpu import holds, load_container, localise
 from ..._geometry.lanes_gpu import valid_rows
 from ..._geometry.points_gpu import load_points
@@ -12,9 +15,12 @@ from .portable import pool_points_backward
 
 __all__ = ["pool_points", "pool_points_backward"]
 
-_FOURS = 8  # sets of four points that a thread tests at once: fewer round trips, more registers
-_PLACES = 128  # threads that copy together
-_BANDS = 16  # elements for each: more share the set-up, and take more registers
+# More of these keep more loads in flight, and take more registers.
+_FOURS = tl.constexpr(8)  # sets of four points that a thread tests at once
+_PLACES = tl.constexpr(256)  # elements of a band that a program copies at once
+_BANDS = tl.constexpr(16)  # bands of 32 rows that it copies at once
+# A few boxes are shared among up to this many programs, to fill the GPU. Each repeats the search.
+_PROGRAMS, _MOST_SHARES = 400, 4
 
 
 def pool_points(
@@ -29,7 +35,6 @@ def pool_points(
     empty: Tensor,
     indices: Tensor,
 ) -> None:
-    points = points.contiguous()
     (batch, size, width), (_, count, box_width) = points.shape, boxes.shape
     channels = features.shape[2]
     # Rows are written in one piece, since writing part of a cache line costs a read. Coordinates
@@ -37,57 +42,43 @@ def pool_points(
     xyz = None if channels else pooled
     if channels and (canonical or points.dtype != pooled.dtype):
         xyz = pooled.new_empty(batch * count * num_samples * 3)
-    _find(
-        *(batch * count, points, boxes.contiguous(), packed(lengths), xyz, empty, indices),
-        *(size, count, num_samples, width, box_width, margin, canonical, _FOURS),
+    shares = min(max(_PROGRAMS // (batch * count), 1), _MOST_SHARES)
+    _pool(
+        *(batch * count * shares, points.contiguous(), features.contiguous(), boxes.contiguous()),
+        *(packed(lengths), xyz, pooled, empty, indices),
+        *(size, count, num_samples, channels, width, box_width, shares, margin, canonical),
     )
-    if channels:
-        parts = ceil_div(32 * (3 + channels), _PLACES) * ceil_div(num_samples, 32 * _BANDS)
-        _copy(
-            *(batch * count * parts, points, features.contiguous(), xyz, empty, indices, pooled),
-            *(size, count, num_samples, width, channels, _PLACES, _BANDS),
-            num_warps=_PLACES // 32,
-        )
 
 
 @Kernel
-def _find(
+def _pool(
     points,
+    features,
     boxes,
     lengths,
     xyz,
+    pooled,
     empty,
     indices,
     size: tl.int32,
     count: tl.int32,
     samples: tl.int32,
+    channels: tl.int32,
     width: tl.int32,
     box_width: tl.int64,
+    shares: tl.int32,
     margin: tl.float64,
     CANONICAL: tl.constexpr,
-    FOURS: tl.constexpr,
 ):
-    """Write the indices of a box's first points, repeated, and their coordinates if asked."""
-    scene = (tl.program_id(0) // count).to(tl.int64)
-    program = tl.program_id(0).to(tl.int64)
+    scene = (tl.program_id(0) // shares // count).to(tl.int64)
+    roi = (tl.program_id(0) // shares).to(tl.int64)
     points += scene * size * width
-    indices += program * samples
-    box = load_container(boxes + program * box_width, True, margin)
-    length = valid_rows(lengths, scene, size)
-
-    runs = tl.reshape(tl.arange(0, 4 * FOURS), (1, FOURS, 4))
-    step = tl.arange(0, 128)[:, None, None] + 128 * runs
-    found, done, block = 0, 0, points
-    while (done < length) & (found < samples):
-        row = block + tl.minimum(step, length - done - 1) * width  # cheaper than masked loads
-        inside = holds(box, tl.load(row), tl.load(row + 1), tl.load(row + 2))
-        inside &= step < length - done
-        before, hits = _count(inside)
-        tl.store(indices + found + before, done + step, inside & (before < samples - found))
-        found += hits
-        done += 512 * FOURS
-        block += 512 * FOURS * width
-    tl.store(empty + program, found == 0)
+    indices += roi * samples
+    if xyz is not None:
+        xyz += roi * samples * 3
+    box = load_container(boxes + roi * box_width, True, margin)
+    found = _search(points, valid_rows(lengths, scene, size), width, box, indices, samples)
+    tl.store(empty + roi, found == 0)
     tl.debug_barrier()
 
     done = found if xyz is None else 0
@@ -101,9 +92,41 @@ def _find(
             if CANONICAL:
                 point = localise(box, point[0], point[1], point[2])
             for axis in tl.static_range(3):
-                cell = xyz + (program * samples + slot) * 3 + axis
+                cell = xyz + 3 * slot.to(tl.int64) + axis
                 tl.store(cell, tl.where(index >= 0, point[axis], 0), wanted)
         done += 512
+    tl.debug_barrier()
+
+    source = (points, width, features + scene * size * channels, channels)
+    pooled += roi * samples * (3 + channels)
+    top = 0
+    while (top < samples) & (channels > 0):
+        start = tl.program_id(0) % shares * _PLACES
+        while start < 32 * (3 + channels):
+            if (found > 0) & (top + 32 * _BANDS <= samples):
+                _copy(source, xyz, indices, pooled, top, start, None)
+            else:
+                _copy(source, xyz, indices, pooled, top, start, samples)
+            start += shares * _PLACES
+        top += 32 * _BANDS
+
+
+@triton.jit
+def _search(points, length, width, box, indices, samples):
+    """Write the indices of a box's first points. Gives their number, which may pass `samples`."""
+    runs = tl.reshape(tl.arange(0, 4 * _FOURS), (1, _FOURS, 4))
+    step = tl.arange(0, 128)[:, None, None] + 128 * runs
+    found, done = 0, 0
+    while (done < length) & (found < samples):
+        row = points + tl.minimum(step, length - done - 1) * width  # cheaper than masked loads
+        inside = holds(box, tl.load(row), tl.load(row + 1), tl.load(row + 2))
+        inside &= step < length - done
+        before, hits = _count(inside)
+        tl.store(indices + found + before, done + step, inside & (before < samples - found))
+        found += hits
+        done += 512 * _FOURS
+        points += 512 * _FOURS * width
+    return found
 
 
 @triton.jit
@@ -122,61 +145,33 @@ def _count(inside):
     )
 
 
-@Kernel
-def _copy(
-    points,
-    features,
-    xyz,
-    empty,
-    indices,
-    pooled,
-    size: tl.int32,
-    count: tl.int32,
-    samples: tl.int32,
-    width: tl.int32,
-    channels: tl.int32,
-    PLACES: tl.constexpr,
-    BANDS: tl.constexpr,
-):
-    """A band of 32 rows is whole cache lines at any width. A thread has one place in each band."""
-    columns = 3 + channels
-    across, down = tl.cdiv(32 * columns, PLACES), tl.cdiv(samples, 32 * BANDS)
-    box, top = tl.program_id(0) // across // down, tl.program_id(0) // across % down * 32 * BANDS
-    place = tl.program_id(0) % across * PLACES + tl.arange(0, PLACES)[:, None]
-    place = tl.minimum(place, 32 * columns - 1)
-    slot, column = place // columns, place % columns
-    band = 32 * tl.arange(0, BANDS)[None, :]
-    row = box.to(tl.int64) * samples + top
-    scene_row = (box // count).to(tl.int64) * size
+@triton.jit
+def _copy(source, xyz, indices, pooled, top, start, samples):
+    """Copy some places of each band of 32 rows, which is whole cache lines at any width.
 
-    # Addresses are in bytes, which makes each one a single multiply-add.
-    ITEM: tl.constexpr = pooled.dtype.element_ty.primitive_bitwidth // 8
-    if xyz is None:
-        origin, stride = points + scene_row * width, width
+    Masks double the work. Without `samples` there are none, and every row must have a point.
+    """
+    points, width, features, channels = source
+    columns = 3 + channels
+    place = tl.minimum(start + tl.arange(0, _PLACES)[:, None], 32 * columns - 1)
+    slot, column = top + place // columns, place % columns
+    band = 32 * tl.arange(0, _BANDS)[None, :]
+    wanted = True if samples is None else band < samples - slot
+    index = tl.load(indices + slot + band, wanted, -1).to(tl.int32)
+    found = True if samples is None else index >= 0
+    if xyz is not None:
+        origin, stride, index = xyz + 3 * slot.to(tl.int64), 3, tl.where(column < 3, band, index)
     else:
-        origin, stride = xyz + 3 * (row + slot), 3
-    source = tl.where(column < 3, origin, features + scene_row * channels - 3) + column
-    stride = ITEM * tl.where(column < 3, stride, channels)
-    target = _step(pooled + row * columns + place, band, ITEM * columns)
-    indices += row + slot + band
-    if (top + 32 * BANDS <= samples) & ~tl.load(empty + box):  # masks would double the work
-        index = tl.load(indices).to(tl.int32)
-        if xyz is not None:
-            index = tl.where(column < 3, band, index)
-        tl.store(target, tl.load(_step(source, index, stride)), cache_modifier=".cs")
-    else:
-        wanted = band < samples - top - slot
-        index = tl.load(indices, wanted, -1).to(tl.int32)
-        found = index >= 0
-        if xyz is not None:
-            index = tl.where(column < 3, band, index)
-        tl.store(target, tl.load(_step(source, index, stride), found, 0), wanted)
+        origin, stride = points, width
+    cell = tl.where(column < 3, origin, features - 3) + column
+    value = tl.load(_step(cell, index, tl.where(column < 3, stride, channels)), found, 0)
+    target = _step(pooled + top.to(tl.int64) * columns + place, band, columns)
+    tl.store(target, value, wanted, cache_modifier=".cs")
 
 
 @triton.jit
 def _step(pointer, steps, stride):
-    """A pointer moved by `steps` of `stride` bytes."""
-    address = pointer.to(tl.int64, bitcast=True) + steps.to(tl.uint32).to(tl.int64) * stride.to(
-        tl.uint32
-    )
+    """``pointer + steps * stride``, as one multiply-add from 32 to 64 bits."""
+    size = (stride * (pointer.dtype.element_ty.primitive_bitwidth // 8)).to(tl.uint32)
+    address = pointer.to(tl.int64, bitcast=True) + steps.to(tl.uint32).to(tl.int64) * size
     return address.to(pointer.dtype, bitcast=True)
