@@ -143,6 +143,13 @@ def test_crop(run, device, monkeypatch):
             assert_allclose(load(Path("centred", row["file"])), inside - [*box[:3], 0], atol=1e-6)
 
 
+def test_crop_with_the_boxes_beside_the_scans(run):
+    run(CROP)
+    shutil.copytree("labels", "scans", dirs_exist_ok=True)
+    assert "3 files done" in run("crop scans --boxes scans -o beside")
+    assert contents("beside") == contents("out")
+
+
 def test_crop_real_scans(run, data):
     scans = Path(shutil.copytree(data / "scans", "kitti", ignore=shutil.ignore_patterns("[ns]*")))
     run(f"crop {scans} --boxes {scans} --calibration {scans} -o out")

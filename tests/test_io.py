@@ -187,7 +187,7 @@ def test_pcd_padding_colour_and_fields_of_several_values(file):
 
 
 def test_other_text_columns_come_back_as_they_were(file):
-    text = 'x,y,z,frame,Time,kind\n1.0,2.0,3.0,007,1700000000123456789,"pole, bent"\n'
+    text = 'x,y,z,frame,Time,kind,ids\n1.0,2.0,3.0,007,1700000000123456789,"pole, bent","1,2"\n'
     write_points(file("b.csv"), read_points(file("a.csv", text)))
     assert file("b.csv").read_text() == text
 
@@ -235,6 +235,9 @@ WRONG = {
     "marks.csv": ("x;y;z\n1.234;2,5;3\n", "both '1.234' on line 2 and '2,5' on line 2"),
     "thousands.csv": ('x,y,z\n"1,234",2,3\n', "may mark decimals or thousands"),
     "grouped.csv": ("x;y;z\n1.234,5;2;3\n", "line 2: x must be .* no unit or thousands"),
+    "formula.csv": ("#DIV/0!,2,3\n4,5,6\n", "line 1: x must be a finite number"),
+    "lookup.csv": ("x,y,z\n#N/A,#N/A,#N/A\n", "line 2: x must be a finite number"),
+    "transposed.xyz": (("1 " * 2000 + "\n") * 3, "Are they its rows"),
     "utf16.csv": ("x,y,z\n1,2,3\n".encode("utf-16"), "not UTF-8"),
 }
 

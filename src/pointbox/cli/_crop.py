@@ -13,6 +13,7 @@ import numpy as np
 
 from .. import points_in_boxes, points_in_boxes_all
 from .._core.operator import Array
+from ..io._boxes import FORMATS as BOX_FORMATS
 from ..io._files import format_of, split_name
 from ..io._points import FORMATS, encode_points
 from ..io._records import BOX
@@ -28,7 +29,7 @@ from ._inputs import (
     read_scan,
 )
 from ._job import add_job_options, run_job
-from ._task import Create, Result, Task
+from ._task import Create, NoTask, Result, Task
 
 _INDEX = ("file", "scan", "box", "label", "points", *BOX, "score")
 _PAIRS = 1 << 24  # of points and boxes, to test at once
@@ -73,9 +74,19 @@ class Crop:
     formats = SCAN_FORMATS
 
     def task(self, source: Path, relative: str) -> Task:
-        format_of(relative, FORMATS)
+        if self._holds_boxes(source, relative):
+            raise NoTask
         stem = split_name(relative, FORMATS)[0]
         return Task(stem, source, find_boxes(source, stem, self.boxes, self.calibration))
+
+    def _holds_boxes(self, source: Path, relative: str) -> bool:
+        """Whether a file is the boxes of a scan beside it, as a.csv is of a.bin."""
+        ending = format_of(relative, FORMATS)
+        place = self.boxes / relative if self.boxes.is_dir() else self.boxes
+        if ending not in BOX_FORMATS or not (place.exists() and place.samefile(source)):
+            return False
+        scans = (other for other in SCAN_FORMATS if other not in (ending, "csv"))
+        return place == self.boxes or any(source.with_suffix(f".{s}").exists() for s in scans)
 
     def __call__(self, task: Task, create: Create) -> Result:
         cloud, boxes = read_scan(task.source, self.columns), read_boxes(*task.companions)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ._errors import EXPECTED, UserError, explain
 from ._inputs import walk
-from ._task import Task, Work
+from ._task import NoTask, Task, Work
 
 
 class Plan:
@@ -27,6 +27,8 @@ class Plan:
                 stamp = self._note(source)
                 task = work.task(source, relative)
                 stamp += "".join(map(self._note, task.companions))
+            except NoTask:
+                continue
             except EXPECTED as error:
                 fail(source, explain(error))
             else:

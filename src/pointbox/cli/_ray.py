@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from importlib.util import find_spec
 from typing import Any
-from unittest import mock
 from urllib.parse import urlsplit
 
 from .. import get_num_threads
@@ -36,6 +35,8 @@ def on_loopback() -> Iterator[None]:
     With the dashboard and usage statistics off, Ray still starts the dashboard's process. It asks
     the clouds' metadata servers where it runs. No option stops that, so the process is left out.
     """
+    from unittest import mock  # slow to import, for the commands that need no Ray
+
     with (
         mock.patch.dict(os.environ, _LOOPBACK),
         mock.patch("ray._private.services.start_api_server", return_value=(None, None)),

@@ -20,6 +20,10 @@ class Task(NamedTuple):
     """The other files that the output depends on."""
 
 
+class NoTask(Exception):
+    """A file among the inputs is another's companion."""
+
+
 class Result(NamedTuple):
     notice: str = ""
     rows: Sequence[Sequence[object]] = ()

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
@@ -17,8 +18,9 @@ from ._files import FormatError
 _DELIMITERS = (",", ";", "\t", " ")
 _TITLE_LINES = 100
 _CHUNK = 4096
-_COMMENT = ("#", "//")
-_UNIT = re.compile(r"\s*[(\[](m|rad)[)\]]$")
+_MAX_COLUMNS = 1024
+_COMMENT = re.compile(r"//|#(?![A-Z/0]+[!?]|N/A)")  # but not a spreadsheet's #DIV/0!
+_UNIT = re.compile(r" ?[(\[](m|rad)[)\]]$")
 _NUMBER = re.compile(r"\s*[-+\N{MINUS SIGN}]?([.,]?\d[\d.,]*(?<!,)(e[-+]?\d+)?|nan|inf)\s*", re.I)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _CODE = re.compile(r"\0(0\d|\d{19,}\0)")  # an identifier, such as 007, that a number would spoil
@@ -53,8 +55,12 @@ class Table:
                 raise FormatError(
                     f"it has no header that names each of {', '.join(required)}, with commas, "
                     f"semicolons, tabs or spaces between them."
+                    + " Without a header, start each line above the numbers with #."
+                    * bare
                 )
             start, self._delimiter, self.names = layout
+            if len(self.names) > _MAX_COLUMNS:
+                raise FormatError(f"it has over {_MAX_COLUMNS:,} columns. Are they its rows?")
             self._load(chain(top[start:], file), start)
         self._marks: dict[str, str] = {}  # where each decimal mark was first seen
 
@@ -78,14 +84,14 @@ class Table:
         try:
             for row in reader:
                 if len(row) != width or not row[0].strip():
-                    if not "".join(row).strip() or row[0].startswith(_COMMENT):
+                    if not "".join(row).strip() or _COMMENT.match(row[0]):
                         continue
                     if len(row) < width or "".join(row[width:]).strip():
                         raise FormatError(
                             f"line {start + reader.line_num} has {len(row)} values for {width} "
                             f"columns{'. Is the file cut off?' if len(row) < width else '.'}"
                         )
-                elif row[0].startswith(_COMMENT) and not any(map(_NUMBER.fullmatch, row)):
+                elif _COMMENT.match(row[0]) and not any(map(_NUMBER.fullmatch, row)):
                     continue
                 yield start + reader.line_num, row
         except csv.Error as error:
@@ -134,26 +140,28 @@ class Table:
     def _check_marks(self, name: str) -> None:
         """Refuse numbers in which a point or a comma may separate thousands."""
         marks = [mark for mark in ".," if any(mark in text for text in self._chunks[name])]
-        for mark in set(marks) - self._marks.keys():
+        seen = dict(self._marks)
+        for mark in set(marks) - seen.keys():
             marked = [(row, cell) for row, cell in enumerate(self._cells(name)) if mark in cell]
-            self._marks[mark] = f"{marked[0][1]!a:.40} on line {self._lines[marked[0][0]]}"
+            seen[mark] = f"{marked[0][1]!a:.40} on line {self._lines[marked[0][0]]}"
             if mark == self._delimiter and all(_THOUSANDS.fullmatch(cell) for _, cell in marked):
                 raise FormatError(
-                    f"the comma of {self._marks[mark]} may mark decimals or thousands. Save the "
+                    f"the comma of {seen[mark]} may mark decimals or thousands. Save the "
                     f"numbers with decimal points and no thousands separator."
                 )
-        if len(self._marks) == 2:
+        if len(seen) == 2:
             raise FormatError(
-                f"it has both {self._marks['.']} and {self._marks[',']}. Save the numbers with "
+                f"it has both {seen['.']} and {seen[',']}. Save the numbers with "
                 f"one decimal mark and no thousands separator."
             )
+        self._marks = seen
 
     def text(self, name: str) -> Array:
         """A column as Python strings."""
         return np.array([_unescape(cell) for cell in self._cells(name)], object)
 
     def values(self, name: str) -> Array:
-        """A column as int64 or float64 if that loses nothing, or else as text."""
+        """A column as int64 or float64 if it plainly holds numbers, or else as text."""
         chunks = self._chunks[name]
         try:
             floats = self._floats(name)
@@ -165,7 +173,10 @@ class Table:
                 return np.array(self._cells(name), np.int64)
         if any(_CODE.search(f"\0{text}\0") for text in chunks):
             return self.text(name)
-        self._check_marks(name)
+        try:
+            self._check_marks(name)
+        except FormatError:  # such as the list 1,2 among decimal points
+            return self.text(name)
         return floats
 
     def others(self, taken: Sequence[str]) -> dict[str, Array]:
@@ -217,10 +228,10 @@ def _find_header(top: Sequence[str], required: Sequence[str]) -> tuple[int, str,
                 key if key in (*required, "score", "label") else _unescape(cell) or f"column{i}"
                 for i, (key, cell) in enumerate(zip(keys, cells, strict=True), 1)
             ]
-            if len(set(names)) < len(names):
-                twice = next(name for name in names if names.count(name) > 1)
+            twice, count = Counter(names).most_common(1)[0]
+            if count > 1:
                 raise FormatError(f"line {number} names the column {twice!r} twice.")
-            if below and line.startswith(_COMMENT):  # a comment need not share their delimiter
+            if below and _COMMENT.match(line):  # a comment need not share their delimiter
                 delimiter = min(_DELIMITERS, key=lambda d: -_count_numbers(below[0], d))
             return number, delimiter, names
     return None
@@ -234,7 +245,7 @@ def _find_numbers(top: Sequence[str], first: Sequence[str]) -> tuple[int, str, l
     """Like `_find_header`, for a file whose columns have no names."""
     above = ""
     for number, line in enumerate(top):
-        if line.startswith(_COMMENT):
+        if _COMMENT.match(line):
             continue
         delimiter = min(_DELIMITERS, key=lambda d: -_count_numbers(line, d))
         if _count_numbers(line, delimiter) >= 2:
