@@ -12,6 +12,7 @@ GROUPS = {
     "growth": "Ten times the usual size",
     "frameworks": "Call overhead by framework",
     "floors": "Physical floors",
+    "files": "Folders of scans, from the command line",
     "startup": "Start-up",
 }
 
