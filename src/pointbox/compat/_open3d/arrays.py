@@ -17,8 +17,7 @@ class Namespace(NamedTuple):
     pad: Callable[[Array, int], Array]
     """Adds columns of zeros to a matrix."""
     transposed: Callable[[Array], Array]
-    """The last two axes swapped, as a view if the framework has views."""
-    contiguous: Callable[[Array], Array]
+    """The last two axes swapped, in a dense copy. Kernels read that faster than a view."""
     constant: Callable[[Array], Array]
     """The same values, through which no gradient flows."""
     zero_rows: Callable[[Array, int], Array]
@@ -58,8 +57,7 @@ def _torch() -> Namespace:
         stack=partial(torch.stack, dim=-1),
         concat=partial(torch.cat, dim=-1),
         pad=lambda array, count: torch.nn.functional.pad(array, (0, count)),
-        transposed=lambda array: array.mT,
-        contiguous=lambda array: array.contiguous(),
+        transposed=lambda array: array.mT.contiguous(),
         constant=lambda array: array.detach(),
         zero_rows=lambda like, rows: like.new_zeros(like.shape[0], rows, like.shape[2]),
         indices=lambda array: array.int().clamp_(min=0),
@@ -82,7 +80,6 @@ def _tensorflow() -> Namespace:
         concat=partial(tf.concat, axis=-1),
         pad=lambda array, count: tf.pad(array, ((0, 0), (0, count))),
         transposed=tf.linalg.matrix_transpose,
-        contiguous=lambda array: array,
         constant=tf.stop_gradient,
         zero_rows=zero_rows,
         indices=lambda array: tf.maximum(tf.cast(array, tf.int32), 0),

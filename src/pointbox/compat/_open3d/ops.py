@@ -111,7 +111,7 @@ def three_interpolate(points: Array, idx: Array, weights: Array) -> Array:
     """
     xp = namespace(points=(points, "BCm"), idx=(idx, _TRIPLES), weights=(weights, _TRIPLES))
     rows = pointbox.interpolate_points(xp.transposed(points), idx, xp.constant(weights))
-    return xp.contiguous(xp.transposed(rows))
+    return xp.transposed(rows)
 
 
 def three_interpolate_grad(points: Array, idx: Array, weights: Array, N: int) -> Array:
@@ -125,8 +125,7 @@ def three_interpolate_grad(points: Array, idx: Array, weights: Array, N: int) ->
     _check_weights(call, weights, idx)
     upstream, weights = call.geometry(upstream, weights)
     features = xp.zero_rows(upstream, checks.integer("N", N))
-    rows = call.run(blend_rows_backward, upstream, idx, features, weights)[0]
-    return xp.contiguous(xp.transposed(rows))
+    return xp.transposed(call.run(blend_rows_backward, upstream, idx, features, weights)[0])
 
 
 def nms(boxes: Array, scores: Array, nms_overlap_thresh: float) -> Array:
