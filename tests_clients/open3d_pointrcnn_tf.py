@@ -39,7 +39,8 @@ assert all(np.isfinite(result).all() and np.std(result) > 0 for result in result
 
 inputs = batch("RPN")
 with tf.GradientTape() as tape:
-    loss = sum(model.loss(model(inputs, training=True), inputs).values())
+    # Keras 3 hides the model's `loss` method behind an attribute of that name.
+    loss = sum(type(model).loss(model, model(inputs, training=True), inputs).values())
 weights = model.rpn.trainable_weights
 gradients = tape.gradient(loss, weights)
 # Only `three_interpolate` leads back to the deeper levels of the backbone.
