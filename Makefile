@@ -13,7 +13,7 @@ demo: $(DEMO)/installed
 
 # For example: make test ARGS="-k sampling"
 test: $(DEV)/installed
-	$(DEV)/bin/python -m pytest $(ARGS)
+	$(DEV)/bin/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 # Runs real detectors on the drop-ins. Needs Python 3.11, and POINTBOX_DATA for the scans.
 test-clients: $(CLIENTS)/installed

@@ -24,7 +24,7 @@ def warmup(device: Any = "cpu") -> None:
         device: ``"cpu"``, or a CUDA device as PyTorch names it, such as ``"cuda:1"``.
 
     Example:
-        >>> warmup()  # doctest: +SKIP
+        >>> warmup()
     """
     kind = str(device).partition(":")[0]
     if kind not in _CLOUD_SIZES:

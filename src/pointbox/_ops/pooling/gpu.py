@@ -81,11 +81,12 @@ def _pool(
     tl.store(empty + roi, found == 0)
     tl.debug_barrier()
 
+    filled = tl.where(found > 0, samples, 0)
     done = found if xyz is None else 0
     while done < samples:
         slot = done + tl.arange(0, 512)
         wanted = slot < samples
-        index = tl.load(indices + slot % tl.maximum(found, 1), wanted & (found > 0), -1)
+        index = tl.load(indices + slot % tl.maximum(found, 1), slot < filled, -1)
         tl.store(indices + slot, index, wanted & (slot >= found))
         if xyz is not None:
             point = load_points(points + index * width, index >= 0)
