@@ -52,8 +52,9 @@ def make_calls(dtype, lengths):
         indices, _ = pointbox.ball_query(cloud, points, 1.0, 32, lengths=lengths)
         _, weights = pointbox.knn(cloud, points, 32, query_lengths=lengths)
     features = points.repeat(1, 1, 8)
-    pointbox.gather_points(features, indices)
-    pointbox.interpolate_points(features, indices, weights)
+    leaf = features.clone().requires_grad_()
+    pointbox.gather_points(leaf, indices).sum().backward()
+    pointbox.interpolate_points(leaf, indices, weights).sum().backward()
     with mock.patch("pointbox._ops.feature_sampling.gpu.processors", return_value=64):
         pointbox.furthest_feature_sample(features, 10, lengths=lengths, start=start)
     pointbox.furthest_point_sample_with_dist(boxes[:, :7], 5, start=start)
