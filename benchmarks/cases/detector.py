@@ -20,7 +20,7 @@ import pointbox.compat
 from .. import data, devices
 from ..case import Options, Row, Skip, Target, describe, share, version
 from ..detectors import Detector, make_batch, seed
-from ..devices import Device
+from ..devices import Device, Work
 
 # All that PointRCNN takes from mmcv.ops.
 _FUNCTIONS = (
@@ -39,7 +39,8 @@ class Step:
     name: str
     work: str
     step: str
-    operators_only: bool
+    part: str
+    """``"whole"``, ``"operators"``, or ``"kernels"``: the operators without the host's time."""
     gpu: Target | None = None
     devices: Sequence[str] = ("gpu", "cpu")
 
@@ -53,10 +54,11 @@ class Step:
             steps["mmcv"] = theirs[self.step]
             peer = {"ms": self._ms(steps["mmcv"]), **{k: theirs[k] for k in ("differs", "version")}}
         row = {"ms": self._ms(steps["pointbox"]), "peers": {"mmcv": peer}}
-        if self.operators_only:
+        if self.part == "operators":
             shares = (f"{self._ms(step) / step['ms']:.0%} with {n}" for n, step in steps.items())
             row["work"] = f"{self.work} {' and '.join(shares)}"
-            row["operators"] = {name: step["operators"] for name, step in steps.items()}
+        if self.part != "whole":
+            row["operators"] = {name: step[self.part] for name, step in steps.items()}
         elif device.name == "gpu":  # on a CPU, PyTorch's allocations are not traced
             row["peak_mb"] = steps["pointbox"]["peak_mb"]
         if self.gpu and device.name == "gpu":
@@ -64,7 +66,7 @@ class Step:
         return row
 
     def _ms(self, step: Row) -> float:
-        return sum(step["operators"].values()) if self.operators_only else step["ms"]
+        return step["ms"] if self.part == "whole" else sum(step[self.part].values())
 
 
 @cache
@@ -146,13 +148,18 @@ class _Side:
         seed()
         peak = self._device.peak_bytes(work)
         whole = statistics.median(self._device.once(work)[1] for _ in runs)
+        row = {"ms": whole, "operators": self._parts(work, False), "peak_mb": peak / 1e6}
+        if step == "predict" and self._device.name == "gpu":
+            row["kernels"] = self._parts(work, True)
+        return row
+
+    def _parts(self, work: Work, stalls: bool) -> dict[str, float]:
         parts = []
-        for _ in runs:
-            with self._watch.running() as totals:
+        for _ in range(_RUNS[self._device.name]):
+            with self._watch.running(stalls) as totals:
                 work()
             parts.append(totals)
-        operators = {name: statistics.median(p.get(name, 0) for p in parts) for name in parts[0]}
-        return {"ms": whole, "operators": operators, "peak_mb": peak / 1e6}
+        return {name: statistics.median(p.get(name, 0) for p in parts) for name in parts[0]}
 
 
 _SHARE = "its mmcv operators alone, whose share is"
@@ -160,10 +167,12 @@ _SHARE = "its mmcv operators alone, whose share is"
 # fmt: off
 CASES = {
     "detector": [
-        Step("pointrcnn", "inference on 16,384 points", "predict", False, Target(1.5, 3)),
-        Step("pointrcnn_ops", _SHARE, "predict", True, Target(8)),
-        Step("pointrcnn_train", "a training step on 2 such clouds", "train", False),
-        Step("pointrcnn_train_ops", _SHARE, "train", True),
+        Step("pointrcnn", "inference on 16,384 points", "predict", "whole", Target(1.5, 3)),
+        Step("pointrcnn_ops", _SHARE, "predict", "operators", Target(8)),
+        Step("pointrcnn_kernels", "the same, without the host's time to launch them", "predict",
+             "kernels", devices=["gpu"]),
+        Step("pointrcnn_train", "a training step on 2 such clouds", "train", "whole"),
+        Step("pointrcnn_train_ops", _SHARE, "train", "operators"),
     ]
 }
 # fmt: on
