@@ -76,6 +76,21 @@ def test_callers_on_several_threads_get_the_results_of_one_thread():
     assert all(map(same, results, expected * 3))
 
 
+@pytest.mark.parametrize("step", [1e-4, 1, 100])
+def test_a_large_cloud_that_several_threads_sort(step):
+    points = np.round(scene(0, size=100_000, batch=1)[0][0] / step)  # coarse steps make ties
+    points[::7] = np.nan
+
+    def search():
+        picks = pointbox.furthest_point_sample(points, 100, lengths=99_000)
+        return picks, *pointbox.knn(points, points[picks[:9]], 5)
+
+    with pointbox.backend("portable"):
+        expected = search()
+    pointbox.set_num_threads(3)
+    assert same(search(), expected)
+
+
 def test_pooling_gradient_has_the_same_bits_on_any_threads():
     torch = pytest.importorskip("torch")
     points, boxes = map(torch.from_numpy, scene(0, batch=1))
@@ -155,6 +170,16 @@ def test_a_second_process_compiles_nothing_until_a_helper_changes(install):
     with (install / "pointbox/_geometry/boxes_cpu.py").open("a") as helper:
         helper.write("MEASURES['area'] = BEV\n")
     assert python(ONE_CALL, install, **places) == "0.6 True"
+
+
+def test_a_damaged_cache_file_is_compiled_again(tmp_path):
+    assert python(ONE_CALL, NUMBA_CACHE_DIR=tmp_path) == "6.0 True"
+    for file in tmp_path.rglob("*.nbc"):
+        content = bytearray(file.read_bytes())
+        content[len(content) // 2] ^= 1
+        file.write_bytes(content)
+    assert python(ONE_CALL, NUMBA_CACHE_DIR=tmp_path) == "6.0 True"
+    assert python(ONE_CALL, NUMBA_CACHE_DIR=tmp_path) == "6.0 False"
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="no CPU affinity here")

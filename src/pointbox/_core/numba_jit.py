@@ -9,6 +9,7 @@ first call.
 """
 
 import hashlib
+import math
 import os
 import pickle
 import sys
@@ -27,9 +28,15 @@ from numba.misc.appdirs import user_cache_dir
 Strided: TypeAlias = Annotated[Any, "strided"]
 """Marks a kernel's parameter as a caller's array: read-only, and with any strides."""
 
+signed = cast(Callable[[Any], int], np.int64)
+"""Around a constant argument, this keeps Numba from compiling a helper anew for that value."""
+unsigned = cast(Callable[[Any], int], np.uint64)
+"""Around an index, this spares the check for a negative one."""
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _PACKAGE = Path(__file__).parent.parent
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_LINE = 64
 _NO_INTEGERS = np.empty(0, np.int64)
 
 _LOCK = compiler_lock.global_compiler_lock
@@ -70,6 +77,20 @@ def kernel(function: _Function) -> _Function:
     return cast(_Function, launch)
 
 
+def scratch(*plans: tuple[tuple[int, ...], Any]) -> list[Any]:
+    """An array for each ``(shape, dtype)``, each from the start of a cache line.
+
+    They share one allocation. The C library keeps that for the next call, where it would hand
+    several back to the system, and touching fresh pages costs as much as a sort.
+    """
+    starts = [0]
+    for shape, dtype in plans:
+        starts.append(starts[-1] + (math.prod(shape) * dtype.itemsize // _LINE + 1) * _LINE)
+    block = np.empty(starts[-1] + _LINE, np.uint8)
+    skip = -block.ctypes.data % _LINE
+    return [np.ndarray(*plan, block, skip + at) for plan, at in zip(plans, starts, strict=False)]
+
+
 def optional(integers: Any) -> Any:
     """A ``(B,)`` array as it is, and None as an empty one, so that both take the same kernel."""
     return _NO_INTEGERS if integers is None else integers
@@ -103,8 +124,8 @@ def _build(function: Callable[..., Any], signature: tuple[Any, ...]) -> Any:
     name = f"{function.__name__}-{hashlib.sha256(identity.encode()).hexdigest()[:24]}.nbc"
     paths = [folder / name for folder in _folders()]
     for path in paths:
-        with suppress(OSError, EOFError, pickle.UnpicklingError):
-            return compiler.CompileResult._rebuild(context, *pickle.loads(path.read_bytes()))
+        if data := _load(path):
+            return compiler.CompileResult._rebuild(context, *pickle.loads(data))
     result = numba.njit(signature, nogil=True, **_OPTIONS)(function).overloads[signature]
     data = serialize.dumps(result._reduce())
     for path in paths:
@@ -127,12 +148,26 @@ def _folders() -> list[Path]:
     return [_PACKAGE / "__pycache__", Path(user_cache_dir("pointbox", False))]
 
 
+def _load(path: Path) -> bytes | None:
+    """What `_save` wrote, or None if the file is missing or damaged: its code could crash."""
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return None
+    checksum, _, data = content.partition(b"\n")
+    return data if checksum == _checksum(path, data) else None
+
+
+def _checksum(path: Path, data: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + data).hexdigest().encode()
+
+
 def _save(path: Path, data: bytes) -> None:
     """Write a file whole or not at all, since other processes may be reading it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_suffix(f".{uuid.uuid4().hex}")
     try:
-        draft.write_bytes(data)
+        draft.write_bytes(_checksum(path, data) + b"\n" + data)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

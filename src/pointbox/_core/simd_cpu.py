@@ -24,6 +24,8 @@ LANES = 16
 
 Vector: TypeAlias = Any
 
+# Bits that `append_bits` lists without a branch. More waste stores; fewer are mispredicted more.
+_BURST = 4
 _I32 = ir.IntType(32)
 
 
@@ -97,12 +99,12 @@ class _Code(NamedTuple):
             vector = self.choose(symbol, self.shuffle(vector, low), self.shuffle(vector, high))
         return self.builder.extract_element(vector, _I32(0))
 
-    def call(self, name: str, vector: Any) -> Any:
-        """An LLVM intrinsic of one vector."""
-        name = f"llvm.{name}.v{LANES}{vector.type.element.intrinsic_name}"
-        kind = ir.FunctionType(vector.type, [vector.type])
+    def call(self, name: str, *vectors: Any, fastmath: tuple[str, ...] = ()) -> Any:
+        """An LLVM intrinsic of vectors of one type."""
+        name = f"llvm.{name}.v{LANES}{vectors[0].type.element.intrinsic_name}"
+        kind = ir.FunctionType(vectors[0].type, [vector.type for vector in vectors])
         function = cgutils.get_or_insert_function(self.builder.module, kind, name)
-        return self.builder.call(function, [vector])
+        return self.builder.call(function, vectors, fastmath=fastmath)
 
 
 def _define(name: Any, result: Callable[..., Any], emit: Any, *patterns: tuple[Any, ...]) -> None:
@@ -237,6 +239,16 @@ def minimum(code: _Code, a: _Value, b: _Value) -> Any:
 
 
 @_instruction(_first_vector)
+def lesser(code: _Code, a: _Value, b: _Value) -> Any:
+    """The `minimum` of floats that are never NaN.
+
+    LLVM turns a `minimum` that is stored over an operand into a masked store, which takes AMD's
+    processors several times as long. It leaves this one alone.
+    """
+    return code.call("minnum", a.value, b.value, fastmath=("nnan", "nsz"))
+
+
+@_instruction(_first_vector)
 def maximum(code: _Code, a: _Value, b: _Value) -> Any:
     """The larger in each lane, and `b` where either is NaN."""
     return code.choose(">", code.vector(a, code.result.dtype), code.vector(b, code.result.dtype))
@@ -268,8 +280,35 @@ def bits(code: _Code, mask: _Value) -> Any:
 
 @_instruction(lambda integer: types.int64)
 def lowest_bit(code: _Code, integer: _Value) -> Any:
-    """The position of the lowest set bit of an integer that is not 0."""
-    return code.builder.cttz(code.scalar(integer, types.int64), cgutils.true_bit)
+    """The position of the lowest set bit of an integer, or 64."""
+    return code.builder.cttz(code.scalar(integer, types.int64), cgutils.false_bit)
+
+
+@_instruction(lambda *_: types.int64)
+def append_bits(code: _Code, array: _Value, end: _Value, mask: _Value, first: _Value) -> Any:
+    """List ``first + i`` for each set bit i from ``array[end]`` on, and give the new end.
+
+    It writes `_BURST` elements at a time, so the array needs that many to spare.
+    """
+    builder, dtype = code.builder, array.kind.dtype
+    bits, base = code.scalar(mask, types.int64), code.scalar(first, types.int64)
+    start, before = code.address(array, end), builder.block
+    loop, after = builder.append_basic_block(), builder.append_basic_block()
+    builder.branch(loop)
+    builder.position_at_end(loop)
+    left, address = builder.phi(bits.type), builder.phi(start.type)
+    rest = left
+    for i in range(_BURST):
+        value = _Value(types.int64, builder.add(base, builder.cttz(rest, cgutils.false_bit)))
+        builder.store(code.scalar(value, dtype), builder.gep(address, [_I32(i)]))
+        rest = builder.and_(rest, builder.sub(rest, bits.type(1)))
+    onward = builder.gep(address, [_I32(_BURST)])
+    for phi, initial, later in (left, bits, rest), (address, start, onward):
+        phi.add_incoming(initial, before)
+        phi.add_incoming(later, loop)
+    builder.cbranch(cgutils.is_not_null(builder, rest), loop, after)
+    builder.position_at_end(after)
+    return builder.add(code.scalar(end, types.int64), builder.ctpop(bits))
 
 
 @_instruction(lambda counter: types.int64)
@@ -302,3 +341,12 @@ def clear(code: _Code, array: _Value, index: _Value, count: _Value) -> None:
 def adjacent(code: _Code, row: _Value) -> Any:
     """A strided row whose elements were found to be adjacent, so that loops over it vectorise."""
     return row.value
+
+
+@_instruction(lambda array, index: types.none)
+def prefetch(code: _Code, array: _Value, index: _Value) -> None:
+    """Start to load the cache line of ``array[index]``."""
+    address = code.builder.bitcast(code.address(array, index), cgutils.voidptr_t)
+    kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
+    function = cgutils.get_or_insert_function(code.builder.module, kind, "llvm.prefetch.p0")
+    code.builder.call(function, [address, _I32(0), _I32(3), _I32(1)])  # to read, keep, as data

@@ -13,17 +13,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core import simd_cpu as simd
-from .._core.numba_jit import Strided, helper, inline
+from .._core.numba_jit import Strided, helper, inline, scratch, signed, unsigned
 from .._core.operator import Array
 from .._core.simd_cpu import LANES, load, maximum, minimum, store
 
 # Points in a tile. Smaller tiles fit a query more tightly; larger ones need fewer nodes. At most
 # 64, so that a tile's points are the bits of one integer.
 TILE = 32
-# One pass of the sort has at most 2^16 cells. More spare it a further pass, but leave the cache.
-_MAX_BITS = 16
+# One pass of the sort has at most 2^14 cells. More spare it a further pass, but leave the cache.
+_MAX_BITS = 14
 # The sort goes on into cells of more points than this. Fewer give tighter tiles and a longer sort.
-_MAX_CELL = 48
+_MAX_CELL = 64
+# Boxes smaller than this count as one spot: dividing by their sides could overflow.
+_SPOT = 1e-30
+
+INT32 = np.dtype(np.int32)
 
 
 class Tiles(NamedTuple):
@@ -38,15 +42,21 @@ class Tiles(NamedTuple):
 
 def allocate(size: int, dtype: Any) -> Tiles:
     """Room for a cloud of up to `size` points."""
+    xyz, index, bounds = scratch(*plan(size, dtype))
+    return Tiles(xyz, index, bounds, *allocate_sort(size))
+
+
+def plan(size: int, dtype: Any) -> list[tuple[tuple[int, ...], Any]]:
+    """The shapes and types of `xyz`, `index` and `bounds`."""
     tiles = size // TILE + 1
     nodes = (tiles // (LANES - 1) + 1) * LANES
-    return Tiles(
-        np.empty((4, tiles * TILE), dtype),
-        np.empty((3, tiles * TILE), np.int32),
-        np.empty((6, nodes), dtype),
-        np.empty(min(2 * size, 1 << _MAX_BITS) + 3 * _MAX_BITS, np.int32),
-        np.empty(2 * (size // _MAX_CELL) + nodes, np.int32),
-    )
+    room = tiles * TILE + LANES  # a vector too far may be written
+    return [((4, room), dtype), ((3, room), INT32), ((6, nodes), dtype)]
+
+
+def allocate_sort(size: int) -> tuple[Array, Array]:
+    """Room for `cells` and `stack`."""
+    return np.empty(1 << _MAX_BITS, INT32), np.empty(2 * (size // _MAX_CELL) + 2 * LANES, INT32)
 
 
 @inline
@@ -68,84 +78,96 @@ def fill(tiles: Tiles, points: Strided, start: int, stop: int) -> int:
     """Take the finite points among rows `start` to `stop`, and count them."""
     xyz, index = tiles.xyz, tiles.index
     count = 0
-    for row in range(max(start, 0), stop):
-        if is_finite(points, row):
-            for axis in range(3):
-                xyz[axis, count] = points[row, axis]
-            index[0, count] = row
+    for row in range(unsigned(start), unsigned(stop)):
+        x, y, z, to = points[row, 0], points[row, 1], points[row, 2], unsigned(count)
+        if (x - x) + (y - y) + (z - z) == 0:
+            xyz[0, to], xyz[1, to], xyz[2, to], index[0, to] = x, y, z, row
             count += 1
     return count
 
 
 @helper
-def sort(tiles: Tiles, count: int) -> None:
-    """Order the points along a Morton curve. Any order is correct; this one makes tiles small.
+def sort(tiles: Tiles, start: int, stop: int) -> None:
+    """Order a run of points along a Morton curve. Any order is correct; this makes tiles small.
 
-    A counting sort puts them into a grid over their bounding box, and then does the same within
-    each crowded cell. So neither a far outlier nor a dense clump costs the rest its resolution.
+    It splits the run by a grid over its bounding box, and then does the same within each crowded
+    cell. So neither a far outlier nor a dense clump costs the rest its resolution.
     """
-    xyz, index, cells, stack = tiles.xyz, tiles.index, tiles.cells, tiles.stack
-    stack[0], stack[1] = 0, count
-    top = 2 if count > _MAX_CELL else 0
+    xyz, cells, stack = tiles.xyz, tiles.cells, tiles.stack
+    stack[0], stack[1] = start, stop
+    top = 2 if stop - start > _MAX_CELL else 0
     while top:
         top -= 2
-        start, stop = stack[top], stack[top + 1]
-        size = _number_cells(tiles, start, stop)
-        if size == 1:
+        start, stop = signed(stack[top]), signed(stack[top + 1])
+        x, y = _span(xyz[0], xyz[0], start, stop), _span(xyz[1], xyz[1], start, stop)
+        z = _span(xyz[2], xyz[2], start, stop)
+        if (x[1] - x[0]) + (y[1] - y[0]) + (z[1] - z[0]) < 8 * _SPOT:
             continue
-        run = range(np.uint64(start), np.uint64(stop))  # unsigned indices need no wrapping
-        simd.clear(cells, 0, size)
-        for i in run:
-            key = np.uint32(index[1, i])
-            index[2, i] = cells[key]  # the point's place within its cell
-            cells[key] += 1
-        end = start
-        for step in range(size):
-            cell = np.uint32(step ^ (step >> 1))  # in Gray code the curve jumps less far
-            held = cells[cell]
-            cells[cell] = end
-            if held > _MAX_CELL:
-                stack[top], stack[top + 1] = end, end + held
+        bits = signed(1)
+        while bits < _MAX_BITS and 4 << bits <= stop - start:  # two to four points a cell
+            bits += 1
+        split(tiles, start, stop, (x, y, z), bits)
+        for step in range((1 << bits) - 1, -1, -1):
+            start = cells[gray(step)]
+            if stop - start > _MAX_CELL:
+                stack[top], stack[top + 1] = start, stop
                 top += 2
-            end += held
-        for i in run:
-            index[2, i] += cells[np.uint32(index[1, i])]
-        for axis in range(3):
-            for i in run:
-                xyz[3, np.uint32(index[2, i])] = xyz[axis, i]
-            simd.copy(xyz, (axis, start), xyz, (3, start), stop - start)
-        for i in run:
-            index[1, np.uint32(index[2, i])] = index[0, i]
-        simd.copy(index, (0, start), index, (1, start), stop - start)
+            stop = start
 
 
 @inline
-def _span(rows: Array, low_row: int, high_row: int, start: int, stop: int) -> tuple[Any, Any]:
-    """The least of one row and the greatest of another, over at least `LANES` columns."""
-    low, high = load(rows, (low_row, stop - LANES)), load(rows, (high_row, stop - LANES))
-    for i in range(start, stop - LANES, LANES):
-        low = minimum(low, load(rows, (low_row, i)))
-        high = maximum(high, load(rows, (high_row, i)))
-    return simd.least(low), simd.greatest(high)
+def gray(step: int) -> Any:
+    """The cell that the curve comes to at a step. In Gray code it jumps less far."""
+    return np.uint32(step ^ (step >> 1))
 
 
 @helper
-def _number_cells(tiles: Tiles, start: int, stop: int) -> int:
-    """Write each point's cell to ``index[1]``, and give the number of cells: about one a point."""
+def split(tiles: Tiles, start: int, stop: int, box: Any, bits: int) -> None:
+    """A counting sort of a run by a grid of ``2**bits`` cells. Their starts are left in `cells`.
+
+    The grid covers `box`, the least and greatest value on each axis.
+    """
+    xyz, index, cells = tiles.xyz, tiles.index, tiles.cells
+    _number_cells(tiles, start, stop, box, bits)
+    run = range(unsigned(start), unsigned(stop))
+    simd.clear(cells, 0, 1 << bits)
+    for i in run:
+        key = np.uint32(index[1, i])
+        index[2, i] = cells[key]  # the point's place within its cell
+        cells[key] += 1
+    end = start
+    for step in range(1 << bits):
+        cells[gray(step)], end = end, end + cells[gray(step)]
+    for i in run:
+        place = np.uint32(index[2, i] + cells[np.uint32(index[1, i])])
+        index[2, i], xyz[3, place] = place, xyz[0, i]
+    for i in run:  # each row moves into the one that the last has left
+        place = np.uint32(index[2, i])
+        xyz[0, place], index[1, place] = xyz[1, i], index[0, i]
+    for i in run:
+        xyz[1, np.uint32(index[2, i])] = xyz[2, i]
+    for target, source in (2, 1), (1, 0), (0, 3):
+        simd.copy(xyz, (target, start), xyz, (source, start), stop - start)
+    simd.copy(index, (0, start), index, (1, start), stop - start)
+
+
+@inline
+def _span(lows: Array, highs: Array, start: int, stop: int) -> tuple[Any, Any]:
+    """The least of one row and the greatest of another, over at least `LANES` columns."""
+    low, high = load(lows, stop - LANES), load(highs, stop - LANES)
+    for i in range(start, stop - LANES, LANES):
+        low = minimum(low, load(lows, i))
+        high = maximum(high, load(highs, i))
+    return simd.least(low), simd.greatest(high)
+
+
+@inline
+def _number_cells(tiles: Tiles, start: int, stop: int, box: Any, total: int) -> None:
+    """Write each point's cell, a number of `total` bits, to ``index[1]``."""
     xyz, index, places = tiles.xyz, tiles.index, tiles.cells
-    x0, x1 = _span(xyz, 0, 0, start, stop)
-    y0, y1 = _span(xyz, 1, 1, start, stop)
-    z0, z1 = _span(xyz, 2, 2, start, stop)
-    lows = (0.5 * x0, 0.5 * y0, 0.5 * z0)  # halved, so that no difference overflows
-    sides = (0.5 * x1 - lows[0], 0.5 * y1 - lows[1], 0.5 * z1 - lows[2])
-    x, y, z = sides
-    if x + y + z < 1e-30:  # all on one spot, or too close to divide by
-        return 1
+    x, y, z = sides = _half_side(box[0]), _half_side(box[1]), _half_side(box[2])
 
     # Each bit of a cell's number, from the highest down, halves the side that is then longest.
-    total = 1
-    while total < _MAX_BITS and 2 << total <= stop - start:
-        total += 1
     x_bits = y_bits = z_bits = 0
     for bit in range(total - 1, -1, -1):
         if x >= y and x >= z:
@@ -161,9 +183,9 @@ def _number_cells(tiles: Tiles, start: int, stop: int) -> int:
     simd.clear(index, (1, start), stop - start)
     for axis in range(3):
         bits = (x_bits, y_bits, z_bits)[axis]
-        low, scale = lows[axis], (1 << bits) / sides[axis]
+        low, scale = 0.5 * box[axis][0], (1 << bits) / sides[axis]
         for step in range(start, stop if bits else start, LANES):
-            i = min(step, stop - LANES)
+            i = max(min(step, stop - LANES), start)
             offset = (0.5 * load(xyz, (axis, i)) - low) * scale
             column = simd.convert(minimum(maximum(offset, 0), (1 << bits) - 1), index)
             cell = load(index, (1, i))
@@ -171,7 +193,11 @@ def _number_cells(tiles: Tiles, start: int, stop: int) -> int:
                 bit = bits - 1 - k
                 cell |= (column & (1 << bit)) << (places[axis * _MAX_BITS + k] - bit)
             store(index, (1, i), cell)
-    return 1 << total
+
+
+@inline
+def _half_side(span: Any) -> Any:
+    return max(0.5 * span[1] - 0.5 * span[0], _SPOT)  # halved, so that no difference overflows
 
 
 @helper
@@ -185,7 +211,7 @@ def bound(tiles: Tiles, count: int) -> None:
         index[0, i] = index[0, count - 1]
     for axis in range(3):
         for tile in range(size):
-            low, high = _span(xyz, axis, axis, tile * TILE, (tile + 1) * TILE)
+            low, high = _span(xyz[axis], xyz[axis], tile * TILE, (tile + 1) * TILE)
             bounds[axis, tile], bounds[3 + axis, tile] = low, high
     bound_blocks(bounds, count)
 
@@ -196,7 +222,7 @@ def bound_blocks(bounds: Array, count: int) -> None:
     size, root = shape_of(count)
     for axis in range(3):
         for block in range(root):
-            low, high = _span(bounds, axis, 3 + axis, block * LANES, (block + 1) * LANES)
+            low, high = _span(bounds[axis], bounds[3 + axis], block * LANES, (block + 1) * LANES)
             bounds[axis, size + block], bounds[3 + axis, size + block] = low, high
         for node in range(size + root, (root + 1) * LANES):
             bounds[axis, node] = bounds[3 + axis, node] = math.nan

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._core import simd_cpu as simd
 from ..._core.halves_cpu import as_bits, narrow, widen
-from ..._core.numba_jit import Strided, inline, kernel
+from ..._core.numba_jit import Strided, inline, kernel, unsigned
 from ..._core.operator import Array
 from ..._core.simd_cpu import LANES, load, store
 from ..._core.threads import spread, threads_for
@@ -39,7 +39,7 @@ def _gather(counter: Array, features: Strided, indices: Strided, rows: Array) ->
         if job >= batch * jobs:
             return
         b, start = job // jobs, job % jobs * _ROWS
-        run = range(np.uint64(start), np.uint64(min(start + _ROWS, count)))
+        run = range(unsigned(start), unsigned(min(start + _ROWS, count)))
         if features.strides[2] == features.itemsize:
             for row in run:
                 if 0 <= indices[b, row] < size:
@@ -49,8 +49,8 @@ def _gather(counter: Array, features: Strided, indices: Strided, rows: Array) ->
         else:
             for channel in range(width):
                 for row in run:
-                    index = np.uint64(indices[b, row])
-                    inside = index < np.uint64(size)
+                    index = unsigned(indices[b, row])
+                    inside = index < unsigned(size)
                     rows[b, row, channel] = features[b, index, channel] if inside else zero
 
 
@@ -78,7 +78,7 @@ def _blend(
         if job >= batch * jobs:
             return
         b, start = job // jobs, job % jobs * _ROWS
-        run = range(np.uint64(start), np.uint64(min(start + _ROWS, count)))
+        run = range(unsigned(start), unsigned(min(start + _ROWS, count)))
         if features.strides[2] == features.itemsize:
             for query in run:
                 simd.clear(sums, 0, width)
@@ -94,8 +94,8 @@ def _blend(
                 for query in run:
                     total = sums.dtype.type(0)
                     for slot in range(indices.shape[2]):
-                        row = np.uint64(indices[b, query, slot])
-                        if row < np.uint64(len(column)):
+                        row = unsigned(indices[b, query, slot])
+                        if row < unsigned(len(column)):
                             total += widen(weights[b, query, slot]) * widen(column[row])
                     blended[b, query, channel] = narrow(total, blended)
 
@@ -161,7 +161,7 @@ def _scatter(
                     _add_scaled(sums[index], row, widen(weights[b, query, slot]))
         for index in range(size):
             for channel in range(stop - start):
-                gradient[b, index, np.uint64(start + channel)] = narrow(
+                gradient[b, index, unsigned(start + channel)] = narrow(
                     sums[index, channel], gradient
                 )
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._core import simd_cpu as simd
-from ..._core.numba_jit import Strided, kernel
+from ..._core.numba_jit import Strided, kernel, signed
 from ..._core.operator import Array
 from ..._core.simd_cpu import LANES
 from ..._core.threads import spread, threads_for
@@ -69,7 +69,7 @@ def _find_members(
         if not count:
             continue
         if box_count >= _BOXES_WORTH_A_SORT:
-            tiles_cpu.sort(tiles, count)
+            tiles_cpu.sort(tiles, signed(0), count)
         tiles_cpu.bound(tiles, count)
         for tile in range(len(wanted)):
             wanted[tile] = -1  # a bit for each point that may take another box

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from ..._core import simd_cpu as simd
-from ..._core.numba_jit import Strided, inline, kernel, length_of, optional
+from ..._core.numba_jit import Strided, inline, kernel, length_of, optional, unsigned
 from ..._core.operator import Array
 from ..._core.simd_cpu import LANES
 from ..._core.threads import spread, threads_for
+from ..._geometry.forest_cpu import Forest, plant
 from ..._geometry.tiles_cpu import TILE, is_finite
 from . import walk_cpu
-from .forest_cpu import Forest, plant
 from .walk_cpu import Walk, in_shell, search, squared_distances
 
 _QUERIES = 64  # in a job
@@ -21,6 +21,16 @@ _QUERIES = 64  # in a job
 _PATIENCE = 128
 # It only scans, and builds no tree, for up to this many points or this many queries.
 _FEW_POINTS, _FEW_QUERIES = 2048, 128
+# Sorting a cloud costs about as much as this many passes over it, so fewer queries go without.
+_QUERIES_WORTH_A_SORT = 48
+
+
+def _plant_both(
+    points: Array, queries: Array, lengths: Array | None, query_lengths: Array | None
+) -> tuple[Forest, Forest]:
+    """Tiles of the points, and of the queries, so that each query is near the one before."""
+    sort = queries.shape[1] >= _QUERIES_WORTH_A_SORT and points.shape[1] > 2 * TILE
+    return plant(points, lengths, sort), plant(queries, query_lengths, sort)
 
 
 def search_ball(
@@ -45,7 +55,7 @@ def search_ball(
     )
     # Ranking k points in the tree costs about as much as scanning k * k.
     only_scan = size <= max(_FEW_POINTS, k * k) or count.shape[1] <= _FEW_QUERIES
-    forests = plant(points[:, :0] if only_scan else points, queries, lengths, query_lengths)
+    forests = _plant_both(points[:, :0] if only_scan else points, queries, lengths, query_lengths)
     patience = size if only_scan else _PATIENCE + k
     arguments = (*forests, queries, optional(query_lengths), xyz, patience, shell, indices, count)
     spread(
@@ -100,7 +110,7 @@ def _ball(
                     row[slot] = walk.index[0, slot]
             counts[b, query] = found
             first = row[0] if found else -1
-            for slot in range(np.uint64(found), np.uint64(k)):
+            for slot in range(unsigned(found), unsigned(k)):
                 row[slot] = first
 
 
@@ -133,7 +143,7 @@ def search_nearest(
     indices: Array,
     distances: Array,
 ) -> None:
-    forests = plant(points, queries, lengths, query_lengths)
+    forests = _plant_both(points, queries, lengths, query_lengths)
     arguments = (*forests, queries, optional(query_lengths), indices, distances)
     spread(
         lambda counter: _nearest(counter, walk_cpu.allocate(k, points.dtype), *arguments),

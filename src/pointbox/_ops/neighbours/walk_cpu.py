@@ -17,12 +17,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._core import simd_cpu as simd
-from ..._core.numba_jit import helper, inline
+from ..._core.numba_jit import helper, inline, unsigned
 from ..._core.operator import Array
 from ..._core.simd_cpu import LANES, Vector, load, maximum, minimum, store, where
+from ..._geometry.forest_cpu import Forest
 from ..._geometry.tiles_cpu import TILE, shape_of
-from .forest_cpu import NOBODY, Forest
 
+_NOBODY = 2**31 - 1  # above every index
 _LEVELS = 10  # enough for the tree of the largest cloud
 # Listed points that start a merge. Fewer skip more nodes and are quicker to rank; more merge less.
 _ENOUGH = 48
@@ -62,7 +63,7 @@ def search(
     xyz, bounds, lowest = forest.xyz[b], forest.bounds[b], forest.lowest[b]
     origins = forest.index[b, 0]
     size, root = shape_of(forest.counts[b])
-    found, listed, last = 0, 0, NOBODY
+    found, listed, last = 0, 0, _NOBODY
     node, top = size + root, 0
     while size:
         if node >= size:
@@ -98,8 +99,8 @@ def search(
                 lane = simd.lowest_bit(mask)
                 mask &= mask - 1
                 if shell is None:
-                    keys[_LISTED, np.uint64(listed)] = squares[lane]
-                index[_LISTED, np.uint64(listed)] = origins[np.uint64(node * TILE + lane)]
+                    keys[_LISTED, unsigned(listed)] = squares[lane]
+                index[_LISTED, unsigned(listed)] = origins[unsigned(node * TILE + lane)]
                 listed += 1
 
         top -= 1
@@ -124,7 +125,7 @@ def _merge(walk: Walk, found: int, listed: int, shell: Any) -> int:
         _rank(keys[_LISTED], listed, ranks)
     else:
         _rank(index[_LISTED], listed, ranks)
-    for point in range(np.uint64(listed)):
+    for point in range(unsigned(listed)):
         start, origin = np.uint32(ranks[0, point]), index[_LISTED, point]
         slot = np.uint32(start + ranks[1, start])
         ranks[1, start] += 1
@@ -136,7 +137,7 @@ def _merge(walk: Walk, found: int, listed: int, shell: Any) -> int:
 
     old, new = found, listed if found else 0
     while new:  # from the back, so that nothing is overwritten before it has moved
-        i, j, place = np.uint64(max(old - 1, 0)), np.uint64(new - 1), np.uint64(old + new - 1)
+        i, j, place = unsigned(max(old - 1, 0)), unsigned(new - 1), unsigned(old + new - 1)
         if shell is None:
             moves = _precedes(keys[_RANKED, j], index[_RANKED, j], keys[_BEST, i], index[_BEST, i])
         else:
@@ -152,7 +153,7 @@ def _merge(walk: Walk, found: int, listed: int, shell: Any) -> int:
 def _rank(values: Array, count: int, ranks: Array) -> None:
     for first in range(0, count, LANES):
         these, rank = load(values, first), simd.splat(np.int32(0))
-        for other in range(np.uint64(count)):
+        for other in range(unsigned(count)):
             rank = where(values[other] < these, rank + 1, rank)
         store(ranks, (0, first), rank)
         store(ranks, (1, first), 0)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._core import simd_cpu as simd
-from ..._core.numba_jit import Strided, inline, kernel
+from ..._core.numba_jit import Strided, inline, kernel, unsigned
 from ..._core.operator import Array
 from ..._core.simd_cpu import LANES, load, store
 from ..._core.threads import rows_per_job, spread, threads_for
@@ -115,7 +115,7 @@ def _measure_blocks(
                 others = gather_frames(table, near, start, measure)
                 store(values, 0, measure_pairs(box, others, measure, values))
                 for lane in range(min(LANES, count - start)):
-                    out[np.uint64(near[np.uint64(start + lane)] - rows)] = values[lane]
+                    out[unsigned(near[unsigned(start + lane)] - rows)] = values[lane]
 
 
 @inline
@@ -132,7 +132,7 @@ def _cull(circles: Array, box: int, start: int, stop: int, near: Array) -> int:
             apart |= simd.bits(dx * dx + dy * dy > reach * reach) << (step * LANES)
         mask = ~apart
         while mask:
-            near[np.uint64(count)] = word + simd.lowest_bit(mask)
+            near[unsigned(count)] = word + simd.lowest_bit(mask)
             mask &= mask - 1
             count += 1
     return count

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..._core import simd_cpu as simd
-from ..._core.numba_jit import Strided, helper, inline, kernel
+from ..._core.numba_jit import Strided, helper, inline, kernel, signed
 from ..._core.operator import Array
 from ..._core.simd_cpu import LANES, Vector, convert, load, maximum, minimum, splat, store, where
 from ..._core.threads import spread, threads_for
@@ -102,7 +102,7 @@ def _sum(
             break
         scene, top = job // chunks, job % chunks * _CHUNK
         mine, theirs, out = frames[scene], other_frames[scene], gradient[scene]
-        count: Any = np.int64(0)
+        count = signed(0)
         for row in range(top, min(top + _CHUNK, rows)):
             x, y, radius = circles[scene, 0, row], circles[scene, 1, row], circles[scene, 2, row]
             for start in range(0, columns, LANES):

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._core import simd_cpu as simd
 from ..._core.halves_cpu import as_bits, narrow, widen
-from ..._core.numba_jit import Strided, inline, kernel, length_of, optional
+from ..._core.numba_jit import Strided, inline, kernel, length_of, optional, unsigned
 from ..._core.operator import Array
 from ..._core.simd_cpu import LANES
 from ..._core.threads import rows_per_job, spread, threads_for
@@ -16,6 +16,9 @@ from ..._geometry.boxes_cpu import VOLUME, holds, is_solid, region_of, to_local
 _WORD = 64
 # Points transposed in one job. Small jobs balance the threads; large ones are drawn less often.
 _CHUNK = 256 * _WORD
+# Features are fetched this many rows early, since writing the result pushes them out of the cache.
+# Fewer arrive too late; more leave more of a box's first rows waiting.
+_AHEAD = 4
 # The gradient's threads own points in stripes of 2^4. Wider stripes share fewer cache lines;
 # narrower ones split a box's points more evenly.
 _STRIPE_BITS = 4
@@ -99,6 +102,9 @@ def _pool(
             for axis in range(3):
                 rows[row, axis] = narrow(position[axis], rows)
             if features.strides[2] == features.itemsize:
+                later = chosen[min(row + _AHEAD, count - 1)]
+                for column in range(0, width - 3, LANES):
+                    simd.prefetch(features, (b, later, column))
                 simd.copy(rows, (row, 3), features, (b, point, 0), width - 3)
             else:
                 for column in range(width - 3):
@@ -198,4 +204,4 @@ def _sum_gradients(
 @inline
 def _add_features(sums: Array, row: Array) -> None:
     for channel in range(len(sums)):
-        sums[channel] += widen(row[np.uint64(3 + channel)])
+        sums[channel] += widen(row[unsigned(3 + channel)])

@@ -1,8 +1,13 @@
-"""Furthest point sampling on a CPU: one pick at a time, visiting only the tiles it can change.
+"""Furthest point sampling on a CPU, in rounds of some dozens of picks.
 
-Each node of the tiles' tree knows its furthest point. A pick lowers no distance under a node whose
-box is at least that far away. Rounding is monotonic, so the gap to a box, computed like a distance,
-never exceeds the distance to a point in it, and the picks are those of the plain loop.
+A round sets a bar a little below the greatest squared distance, and collects the points that reach
+it. Distances only fall, so the next picks are all among these rivals, for as long as one of them
+stays at the bar. The plain loop finds those picks, in order. They are then applied to the cloud
+together, in loops whose steps do not wait for each other.
+
+Each node of the tiles' tree knows the greatest distance under it. A pick lowers nothing under a
+node whose box is at least that far away. Rounding is monotonic, so the gap to a box, computed like
+a distance, never exceeds the distance to a point in it, and the picks are those of the plain loop.
 """
 
 import math
@@ -11,23 +16,46 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core import simd_cpu as simd
-from ..._core.numba_jit import Strided, helper, inline, kernel, length_of, optional
+from ..._core.numba_jit import (
+    Strided,
+    inline,
+    kernel,
+    length_of,
+    optional,
+    scratch,
+    signed,
+    unsigned,
+)
 from ..._core.operator import Array
-from ..._core.simd_cpu import LANES, load, maximum, minimum, store, where
+from ..._core.simd_cpu import LANES, Vector, load, maximum, minimum, store
 from ..._core.threads import spread, threads_for
-from ..._geometry import tiles_cpu
-from ..._geometry.tiles_cpu import TILE, Tiles, is_finite
+from ..._geometry.forest_cpu import Forest, plant
+from ..._geometry.tiles_cpu import INT32, TILE, is_finite, shape_of
 
 # The sort costs about as much as this many passes over all points, so fewer picks go without.
 _PICKS_WORTH_A_SORT = 48
-_NOBODY = 2**31 - 1
+# The most rivals in a round: the bits of an integer. Fewer make more rounds, but quicker ones.
+_RIVALS = 64
+# The rivals that the bar aims to let through. More make fewer rounds, but more of them overflow.
+_AIM = 40
+# The bar lies within these shares below the greatest distance. A narrower band is lost in rounding;
+# the rivals in a wider one mostly crowd each other out.
+_NARROWEST, _WIDEST = 1e-7, 0.25
+# A visit is a node's number, which has this many bits in the largest cloud, under a pick's.
+_NODE_BITS = 26
+_NODE = (1 << _NODE_BITS) - 1
 
 
-class _Nodes(NamedTuple):
-    """The furthest point under each node."""
+class _State(NamedTuple):
+    """One thread's scratch space."""
 
-    squared: Array  # its squared distance from the picks
-    index: Array  # its index in the cloud: the lowest, if several are as far
+    furthest: Array  # by node: the greatest squared distance under it
+    rivals: Array  # (4, _RIVALS): x, y, z and squared distance
+    picks: Array  # (3, _RIVALS): x, y, z of a round's picks
+    origins: Array  # (_RIVALS,): the rivals' indices in the cloud
+    queue: Array  # a walk's visits
+    leaves: Array  # the picks' visits to tiles
+    marks: Array  # a bit for each point
 
 
 def sample_points(
@@ -40,22 +68,30 @@ def sample_points(
     distances: Array,
 ) -> None:
     batch, size, _ = points.shape
-    arguments = (points, optional(lengths), optional(starts), start, indices, distances)
-
-    def work(counter: Array) -> None:
-        tiles = tiles_cpu.allocate(size, points.dtype)
-        room = tiles.bounds.shape[1]
-        nodes = _Nodes(np.empty(room, points.dtype), np.empty(room, np.int32))
-        _sample_clouds(counter, tiles, nodes, *arguments)
-
-    spread(work, threads_for(batch, batch * (20 * size + 150 * num_samples)))
+    forest = plant(points, lengths, num_samples >= _PICKS_WORTH_A_SORT)
+    arguments = (forest, points, optional(lengths), optional(starts), start, indices, distances)
+    real, visit, nodes = points.dtype, np.dtype(np.uint32), forest.bounds.shape[2]
+    most = min(num_samples, _RIVALS)
+    plans = (
+        ((nodes,), real),
+        ((4, _RIVALS), real),
+        ((3, _RIVALS), real),
+        ((_RIVALS,), INT32),
+        ((most * nodes // LANES + nodes + LANES,), visit),
+        ((most * nodes + LANES,), visit),
+        ((size // 32 + 1,), visit),
+    )
+    spread(
+        lambda counter: _sample_clouds(counter, _State(*scratch(*plans)), *arguments),
+        threads_for(batch, batch * (10 * size + 150 * num_samples)),
+    )
 
 
 @kernel
 def _sample_clouds(
     counter: Array,
-    tiles: Tiles,
-    nodes: _Nodes,
+    state: _State,
+    forest: Forest,
     points: Strided,
     lengths: Strided,
     starts: Strided,
@@ -64,105 +100,192 @@ def _sample_clouds(
     distances: Array,
 ) -> None:
     wanted = indices.shape[1]
+    simd.clear(state.rivals, (0, 0), 4 * _RIVALS)
     while True:
         b = simd.next_job(counter)
         if b >= len(points):
             return
-        cloud = points[b]
-        length = length_of(lengths, b, len(cloud))
-        count = tiles_cpu.fill(tiles, cloud, 0, length)
-        done = 0
-        if count:
+        cloud, length, done = points[b], length_of(lengths, b, points.shape[1]), 0
+        if forest.counts[b]:
             first = min(max(starts[b] if len(starts) else start, 0), length - 1)
             if not is_finite(cloud, first):
-                first = tiles.index[0, 0]
-            if wanted >= _PICKS_WORTH_A_SORT:
-                tiles_cpu.sort(tiles, count)
-            tiles_cpu.bound(tiles, count)
-            done = _pick_distinct(tiles, nodes, count, cloud, first, indices[b], distances[b])
+                first = 0
+                while not is_finite(cloud, first):
+                    first += 1
+            indices[b, 0], distances[b, 0] = first, math.inf
+            for axis in range(3):
+                state.picks[axis, 0] = cloud[first, axis]
+            done = _pick_distinct(state, forest, b, indices[b], distances[b])
         if done < wanted:
             simd.clear(distances, (b, done), wanted - done)
-            _pick_rest(cloud, length, indices[b], done, tiles.index)
+            _pick_rest(cloud, length, indices[b], done, forest.index[b])
 
 
-@helper
-def _pick_distinct(
-    tiles: Tiles,
-    nodes: _Nodes,
-    count: int,
-    cloud: Strided,
-    pick: int,
-    indices: Array,
-    distances: Array,
-) -> int:
-    """Pick until there are enough, or no point is any distance away. Gives the number of picks."""
-    xyz, index, bounds, queue = tiles.xyz, tiles.index, tiles.bounds, tiles.stack
-    size, root = tiles_cpu.shape_of(count)
+@inline
+def _pick_distinct(state: _State, forest: Forest, b: int, indices: Array, distances: Array) -> int:
+    """Go on from the first pick until there are enough, or no point is any distance away."""
+    xyz, index, count = forest.xyz[b], forest.index[b], forest.counts[b]
+    size, root = shape = shape_of(count)
     for i in range(0, size * TILE, LANES):
         store(xyz, (3, i), math.inf)  # the spare row holds each point's squared distance
+    for i in range(count, size * TILE):
+        xyz[0, i] = xyz[3, i] = 0
     for node in range((root + 1) * LANES):
-        nodes.squared[node] = math.inf if node < size + root else 0
-    indices[0], distances[0] = pick, math.inf
+        state.furthest[node] = math.inf if node < size + root else 0
 
-    for done in range(1, len(indices)):
-        x, y, z = cloud[pick, 0], cloud[pick, 1], cloud[pick, 2]
-        queue[0] = root
-        head, tail = 0, 1
-        while head < tail:
-            first = queue[head] * LANES
-            head += 1
-            dx = maximum(maximum(load(bounds, (0, first)) - x, x - load(bounds, (3, first))), 0)
-            dy = maximum(maximum(load(bounds, (1, first)) - y, y - load(bounds, (4, first))), 0)
-            dz = maximum(maximum(load(bounds, (2, first)) - z, z - load(bounds, (5, first))), 0)
-            furthest = load(nodes.squared, first)
-            # The first pick visits every node, to find its furthest point.
-            mask = simd.bits((dx * dx + dy * dy) + dz * dz < furthest if done > 1 else furthest > 0)
-            while mask:
-                node = first + simd.lowest_bit(mask)
-                mask &= mask - 1
-                if node < size:
-                    nodes.squared[node], nodes.index[node] = _lower_tile(xyz, index, node, x, y, z)
-                else:
-                    queue[tail] = node - size
-                    tail += 1
-        for position in range(tail - 1, 0, -1):
-            node = size + queue[position]
-            nodes.squared[node], nodes.index[node] = _furthest_in_block(nodes, queue[position])
-        squared, pick = _furthest_in_block(nodes, queue[0])
-        if squared == 0:
-            return done
-        indices[done], distances[done] = pick, math.sqrt(squared)
-    return len(indices)
+    done = fresh = signed(1)
+    found = entered = signed(0)
+    band, crowded = _WIDEST, False
+    while done < len(indices):
+        top = _apply(state, xyz, forest.bounds[b], shape, fresh)
+        if top == 0:
+            break
+        if entered == found:
+            bar = top if crowded else xyz.dtype.type(top * (1 - band))
+            found, entered = _collect(state, xyz, index[1], shape, bar, bar < top), 0
+            band = min(max(band * 2 * _AIM / (found + _AIM), _NARROWEST), _WIDEST)
+            crowded = found > _RIVALS and bar < top
+            if crowded:  # try again with the furthest alone
+                band, found, fresh = band / 2, 0, 0
+                continue
+            if found > _RIVALS:  # all are tied, so they take turns by index, in several rounds
+                _order_by_index(index, found, state.marks)
+        entered = _enter(state, xyz, index, entered, found, bar)
+        fresh = _pick_among(state, bar, indices, distances, done)
+        done += fresh
+    return done
 
 
 @inline
-def _lower_tile(
-    xyz: Array, index: Array, tile: int, x: float, y: float, z: float
-) -> tuple[float, int]:
-    """Apply a pick to a tile's distances, and give its furthest point."""
-    furthest = simd.splat(x - x)
-    for step in range(TILE // LANES):
-        i = tile * TILE + step * LANES
+def _collect(
+    state: _State, xyz: Array, slots: Array, shape: tuple[int, int], bar: float, may_stop: bool
+) -> int:
+    """List the slots of the points that reach the bar, and count them."""
+    queue, (size, root) = state.queue, shape
+    queue[0] = size + root
+    head, tail, found = 0, 1, 0
+    while head < tail and not (may_stop and found > _RIVALS):
+        node = signed(queue[unsigned(head)])
+        head += 1
+        if node >= size:
+            first = (node - size) * LANES
+            mask = simd.bits(load(state.furthest, first) >= bar)
+            tail = simd.append_bits(queue, tail, mask, first)
+        else:
+            mask = 0
+            for step in range(0, TILE, LANES):
+                mask |= simd.bits(load(xyz, (3, node * TILE + step)) >= bar) << step
+            found = simd.append_bits(slots, found, mask, node * TILE)
+    return found
+
+
+@inline
+def _order_by_index(index: Array, found: int, marks: Array) -> None:
+    """Sort the slots in ``index[1]`` by their points' indices, as the bits of a set."""
+    simd.clear(marks, 0, len(marks))
+    for i in range(found):
+        origin = np.uint32(index[0, np.uint32(index[1, i])])
+        index[2, origin] = index[1, i]
+        marks[origin >> 5] |= 1 << (origin & 31)
+    end = 0
+    for word in range(len(marks)):
+        mask = signed(marks[word])
+        while mask:
+            index[1, end] = index[2, 32 * word + simd.lowest_bit(mask)]
+            mask &= mask - 1
+            end += 1
+
+
+@inline
+def _enter(state: _State, xyz: Array, index: Array, start: int, stop: int, bar: float) -> int:
+    """Make rivals of the listed points that still reach the bar. Gives the first that must wait."""
+    held = 0
+    while start < stop and held < _RIVALS:
+        slot, to = np.uint32(index[1, unsigned(start)]), unsigned(held)
+        for row in range(4):
+            state.rivals[row, to] = xyz[row, slot]
+        state.origins[to] = index[0, slot]
+        held += xyz[3, slot] >= bar
+        start += 1
+    simd.clear(state.rivals, (3, held), _RIVALS - held)
+    return start
+
+
+@inline
+def _pick_among(state: _State, bar: float, indices: Array, distances: Array, done: int) -> int:
+    """Run the plain loop on the rivals while one reaches the bar, and count its picks."""
+    rivals, origins = state.rivals, state.origins
+    highest = load(rivals, (3, 0))
+    for i in range(LANES, _RIVALS, LANES):
+        highest = maximum(highest, load(rivals, (3, i)))
+    for made in range(unsigned(len(indices) - done)):
+        top, mask = simd.greatest(highest), 0
+        if top < bar:
+            return signed(made)
+        for i in range(0, _RIVALS, LANES):
+            mask |= simd.bits(load(rivals, (3, i)) == top) << i
+        best = unsigned(simd.lowest_bit(mask))
+        mask &= mask - 1
+        while mask:
+            other = unsigned(simd.lowest_bit(mask))
+            best = other if origins[other] < origins[best] else best
+            mask &= mask - 1
+        x, y, z = rivals[0, best], rivals[1, best], rivals[2, best]
+        to = unsigned(done) + made
+        indices[to], distances[to] = origins[best], math.sqrt(top)
+        state.picks[0, made], state.picks[1, made], state.picks[2, made] = x, y, z
+        highest = _lower(rivals, 0, _RIVALS, x, y, z)
+    return len(indices) - done
+
+
+@inline
+def _apply(state: _State, xyz: Array, bounds: Array, shape: tuple[int, int], fresh: int) -> float:
+    """Lower the cloud's distances by the `fresh` picks, and give the greatest that is left."""
+    furthest, queue, picks, (size, root) = state.furthest, state.queue, state.picks, shape
+    for pick in range(fresh):
+        queue[pick] = (pick << _NODE_BITS) + size + root
+    head, tail, reached = 0, fresh, 0
+    while head < tail:
+        visit = signed(queue[unsigned(head)])
+        head += 1
+        pick, node = unsigned(visit >> _NODE_BITS), visit & _NODE
+        x, y, z = picks[0, pick], picks[1, pick], picks[2, pick]
+        first = (node - size) * LANES
+        dx = minimum(maximum(load(bounds, (0, first)), x), load(bounds, (3, first))) - x
+        dy = minimum(maximum(load(bounds, (1, first)), y), load(bounds, (4, first))) - y
+        dz = minimum(maximum(load(bounds, (2, first)), z), load(bounds, (5, first))) - z
+        mask = simd.bits((dx * dx + dy * dy) + dz * dz < load(furthest, first))
+        if first < size:  # one block may hold both tiles and blocks
+            of_tiles = mask & ((1 << min(size - first, LANES)) - 1)
+            reached = simd.append_bits(state.leaves, reached, of_tiles, visit - node + first)
+            mask ^= of_tiles
+        if first + LANES > size:
+            tail = simd.append_bits(queue, tail, mask, visit - node + first)
+    for i in range(unsigned(reached)):
+        visit = signed(state.leaves[i])
+        pick, tile = unsigned(visit >> _NODE_BITS), visit & _NODE
+        x, y, z = picks[0, pick], picks[1, pick], picks[2, pick]
+        furthest[tile] = simd.greatest(_lower(xyz, tile * TILE, TILE, x, y, z))
+    for later in range(tail - 1, fresh - 1, -1):  # children before their parents
+        node = queue[unsigned(later)] & _NODE
+        furthest[node] = simd.greatest(load(furthest, (node - size) * LANES))
+    return simd.greatest(load(furthest, root * LANES))  # type: ignore[no-any-return]
+
+
+@inline
+def _lower(xyz: Array, start: int, count: int, x: float, y: float, z: float) -> Vector:
+    """Apply a pick to the distances in ``xyz[3]`` of some points. Gives each lane's greatest."""
+    furthest = simd.splat(xyz.dtype.type(0))
+    for step in range(count // LANES):
+        i = start + step * LANES
         dx, dy, dz = load(xyz, (0, i)) - x, load(xyz, (1, i)) - y, load(xyz, (2, i)) - z
-        squared = minimum((dx * dx + dy * dy) + dz * dz, load(xyz, (3, i)))
+        squared = simd.lesser((dx * dx + dy * dy) + dz * dz, load(xyz, (3, i)))
         store(xyz, (3, i), squared)
-        furthest = maximum(furthest, squared)
-    top = simd.greatest(furthest)
-    lowest = simd.splat(np.int32(_NOBODY))
-    for step in range(TILE // LANES):
-        i = tile * TILE + step * LANES
-        lowest = minimum(lowest, where(load(xyz, (3, i)) == top, load(index, (0, i)), _NOBODY))
-    return top, simd.least(lowest)
+        furthest = maximum(furthest, squared) if step else squared
+    return furthest
 
 
 @inline
-def _furthest_in_block(nodes: _Nodes, block: int) -> tuple[float, int]:
-    squared = load(nodes.squared, block * LANES)
-    top = simd.greatest(squared)
-    return top, simd.least(where(squared == top, load(nodes.index, block * LANES), _NOBODY))
-
-
-@helper
 def _pick_rest(cloud: Strided, length: int, indices: Array, done: int, spare: Array) -> None:
     """After `done` picks: the repeated points, then the non-finite ones, then -1."""
     taken = spare[1]

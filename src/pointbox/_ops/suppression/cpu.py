@@ -11,7 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core import simd_cpu as simd
-from ..._core.numba_jit import Strided, helper, inline, kernel, length_of, optional
+from ..._core.numba_jit import (
+    Strided,
+    helper,
+    inline,
+    kernel,
+    length_of,
+    optional,
+    signed,
+    unsigned,
+)
 from ..._core.operator import Array
 from ..._core.simd_cpu import LANES, load, maximum, minimum, store
 from ..._core.threads import spread, threads_for
@@ -162,7 +171,7 @@ def _arrange(
             xyz[2, count] = boxes[i, 2] if measure == VOLUME else 0
             index[0, count] = i
             count += 1
-    tiles_cpu.sort(tiles, count)
+    tiles_cpu.sort(tiles, signed(0), count)
 
     share = 1 - threshold + _SLACK
     for tile in range(tiles_cpu.shape_of(count)[0]):
@@ -217,7 +226,7 @@ def _strike_out(
             mask |= rivals << (step * LANES)
         mask &= scene.undecided[tile]
         while mask:
-            near[np.uint64(found)] = tile * TILE + simd.lowest_bit(mask)
+            near[unsigned(found)] = tile * TILE + simd.lowest_bit(mask)
             mask &= mask - 1
             found += 1
 
