@@ -42,7 +42,7 @@ def draw(settings: Mapping[str, Sequence[Row]], path: Path) -> bool:
     axes[-1].xaxis.set_major_formatter("{x:g}x")
     axes[-1].tick_params(which="minor", labelbottom=False)
     axes[-1].set_xlabel("The peer's time over pointbox's. At the right: against the fastest peer.")
-    chart.legend(legend.values(), legend, loc="outside upper center", ncols=8, frameon=False)
+    chart.legend(legend.values(), legend, loc="outside upper center", ncols=5, frameon=False)
     # The same results give the same file.
     with matplotlib.rc_context({"svg.hashsalt": "pointbox", "svg.fonttype": "none"}):
         chart.savefig(path, metadata={"Date": None})
