@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import open3d
 import open3d.ml.torch as ml3d
 import torch
 from open3d import _ml3d
@@ -68,6 +69,7 @@ def operators():
 
 
 if __name__ == "__main__":
+    open3d.utility.set_max_threads(1)  # on more, their timing breaks the ties in its sampling
     scans = Path(sys.argv[1])
     results = predict(scans) | train(scans, "RPN") | train(scans, "RCNN") | operators()
     np.savez(sys.argv[2], **results)

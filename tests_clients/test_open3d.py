@@ -18,6 +18,8 @@ from numpy.testing import assert_allclose
 import pointbox
 from pointbox.compat import open3d as drop_in
 
+open3d.utility.set_max_threads(1)  # on more, their timing breaks the ties in its sampling
+
 
 def compare(name, *arguments, rtol=0.0, atol=0.0):
     """Open3D's result, once the drop-in has given the same values, types and fields."""
@@ -65,13 +67,8 @@ def test_pooling_and_sampling_of_its_repeated_points(points, proposals):
     pooled, flags = compare("roi_pool", points, boxes, noise(2, 16384, 130), 512)
     assert flags.any()
     clouds = pooled[0, flags[0] == 0, :, :3].contiguous()
-    # Which copy of a point Open3D picks depends on its threads' timing, so compare positions.
-    actual, expected = (
-        clouds.take_along_dim(ops.furthest_point_sampling(clouds, 128).long()[..., None], 1)
-        for ops in (drop_in, open3d.ml.torch.ops)
-    )
-    assert torch.equal(actual, expected)
-    assert (expected[:, -1] == clouds[:, 0]).all(1).any()  # some ran out of distinct points
+    picks = compare("furthest_point_sampling", clouds, 128)
+    assert (picks[:, -1] == 0).any()  # some ran out of distinct points
 
 
 @pytest.mark.parametrize("threshold", [0.1, 0.8])
