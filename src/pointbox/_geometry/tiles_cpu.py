@@ -80,7 +80,7 @@ def fill(tiles: Tiles, points: Strided, start: int, stop: int) -> int:
     count = 0
     for row in range(unsigned(start), unsigned(stop)):
         x, y, z, to = points[row, 0], points[row, 1], points[row, 2], unsigned(count)
-        if (x - x) + (y - y) + (z - z) == 0:
+        if is_finite(points, row):
             xyz[0, to], xyz[1, to], xyz[2, to], index[0, to] = x, y, z, row
             count += 1
     return count
