@@ -23,17 +23,18 @@ lint: $(DEV)/installed
 	$(DEV)/bin/ruff check .
 	$(DEV)/bin/ruff format --check .
 	$(DEV)/bin/mypy
+	$(DEV)/bin/lint-imports
 
-# Rewrites docs/api.md and docs/demo.png.
+# Rewrites docs/reference/api.md and docs/demo.png.
 docs: $(DEMO)/installed
 	$(DEMO)/bin/python docs/generate.py
 
-# Rewrites docs/performance.md. For example: make bench ARGS="--only nms"
+# Rewrites docs/benchmarks/performance.md. For example: make bench ARGS="--only nms"
 bench: $(BENCH)/installed
 	$(BENCH)/bin/python -m benchmarks $(ARGS)
 	$(BENCH)/bin/python -m benchmarks.report
 
-# Times mmdetection3d's whole PointRCNN, and rewrites docs/performance.md.
+# Times mmdetection3d's whole PointRCNN, and rewrites docs/benchmarks/performance.md.
 bench-detector: $(CLIENTS)/installed
 	$(CLIENTS)/bin/python -m benchmarks --group detector --timeout 1800 $(ARGS)
 	$(CLIENTS)/bin/python -m benchmarks.report

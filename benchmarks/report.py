@@ -1,4 +1,4 @@
-"""Rewrite the tables and the chart of docs/performance.md from the results file."""
+"""Rewrite the tables and the chart of docs/benchmarks/performance.md from the results file."""
 
 import argparse
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from .case import Row
 from .chart import draw
 from .results import figure
 
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks" / "performance.md"
 _START, _END = "<!-- generated from the results file -->", "<!-- end of generated part -->"
 
 

@@ -33,7 +33,7 @@ def api_page() -> str:
 def _place(function: Callable[..., Any]) -> tuple[bool, str, int]:
     """Operators come before controls, and a module's functions keep their order."""
     module = function.__module__
-    return "._core." in module, module, inspect.unwrap(function).__code__.co_firstlineno
+    return "._ops." not in module, module, inspect.unwrap(function).__code__.co_firstlineno
 
 
 def _summary(function: Callable[..., Any]) -> str:
@@ -69,5 +69,5 @@ def draw_demo(path: Path) -> None:
 
 
 if __name__ == "__main__":
-    (DOCS / "api.md").write_text(api_page(), encoding="utf-8")
+    (DOCS / "reference/api.md").write_text(api_page(), encoding="utf-8")
     draw_demo(DOCS / "demo.png")

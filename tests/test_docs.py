@@ -14,8 +14,8 @@ import pointbox
 from pointbox._core import operator
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-GUIDE = ROOT / "docs/adding-an-operator.md"
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*/*.md"))]
+GUIDE = ROOT / "docs/internals/adding-an-operator.md"
 
 
 def text(page):
@@ -74,7 +74,7 @@ def test_the_guide_makes_a_working_operator(tmp_path, monkeypatch):
 
 def test_api_page_matches_the_docstrings():
     page = runpy.run_path(str(ROOT / "docs/generate.py"))["api_page"]()
-    assert text(ROOT / "docs/api.md") == page, "Run `make docs`."
+    assert text(ROOT / "docs/reference/api.md") == page, "Run `make docs`."
 
 
 def test_links_lead_somewhere():
@@ -95,4 +95,6 @@ def anchors(page):
 
 def test_readme_lists_every_page():
     readme = text(ROOT / "README.md")
-    assert [page.name for page in PAGES[1:] if f"](docs/{page.name}) |" not in readme] == []
+    assert [
+        page.name for page in PAGES[1:] if f"]({page.relative_to(ROOT).as_posix()}) |" not in readme
+    ] == []

@@ -1,7 +1,6 @@
 """Fast, exact geometry operators for 3D detectors."""
 
 from ._core.backend import backend
-from ._core.threads import get_num_threads, set_num_threads
 from ._ops.boxes.spec import box_corners, convert_boxes
 from ._ops.feature_sampling.spec import furthest_feature_sample, furthest_point_sample_with_dist
 from ._ops.gathering.spec import gather_points, interpolate_points
@@ -11,6 +10,7 @@ from ._ops.overlap.spec import boxes_iou3d, boxes_iou_bev, boxes_overlap_bev
 from ._ops.pooling.spec import roipoint_pool3d
 from ._ops.sampling.spec import furthest_point_sample
 from ._ops.suppression.spec import nms3d, nms3d_normal, nms3d_padded
+from ._runtime.cpu.threads import get_num_threads, set_num_threads
 from ._warmup import warmup
 
 __all__ = [

@@ -1,27 +1,53 @@
 """The Operator record: all that a framework's adapter knows of an operator."""
 
+import inspect
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import import_module
-from typing import Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 Array: TypeAlias = Any
 """An array of any supported framework."""
 
-Result: TypeAlias = tuple[tuple[int, ...], Any]
-"""A result's shape, and its type: ``"int64"``, ``"bool"`` or the ``dtype`` of an input."""
+Int32: TypeAlias = Annotated[Any, "int32"]
+"""Marks an operator's argument as an int32 array. Other integer arrays reach kernels as int64."""
 
-Flavour: TypeAlias = Literal["portable", "cpu", "gpu"]
+Result: TypeAlias = tuple[tuple[int, ...], Any]
+"""A result's shape, and its type: ``"int64"``, ``"int32"``, ``"bool"`` or an input's ``dtype``."""
+
+Backend: TypeAlias = Literal["portable", "cpu", "gpu"]
 
 Run: TypeAlias = Callable[..., Sequence[Array]]
 """An adapter's ``run(operator, *arguments)``."""
 
-Gradient: TypeAlias = Callable[
-    [Run, Sequence[Array], Sequence[Any], Sequence[Array]], Sequence[Array | None]
-]
-"""``(run, result_gradients, arguments, results)`` to the gradients of the leading arguments.
 
-It may read only those results that are not floats, and the gradients of those that are.
-"""
+class Backward(NamedTuple):
+    """What an operator's gradient is given."""
+
+    run: Run
+    upstream: Sequence[Array]
+    """The results' gradients. Only those of floats may be read."""
+    arguments: Sequence[Any]
+    results: Sequence[Array]
+    """Floats among them may be read only if the operator `saves` them."""
+    wanted: Sequence[bool]
+    """For each array argument, whether anything needs its gradient."""
+
+
+Gradient: TypeAlias = Callable[[Backward], Sequence[Array | None]]
+"""Gives the gradients of the leading arguments, or None for those that have or need none."""
+
+
+class Trim(NamedTuple):
+    """Declares results whose length depends on the data. Their declared length is a capacity."""
+
+    results: tuple[int, ...]
+    """The results of which only the first rows count."""
+    count: int
+    """The result whose one element is the number of those rows."""
+    advice: str
+    """What to tell a caller whose framework needs fixed shapes."""
+
 
 OPERATORS: dict[str, "Operator"] = {}
 
@@ -29,31 +55,49 @@ OPERATORS: dict[str, "Operator"] = {}
 class Operator:
     """Declares an operator, as a decorator on the function that describes its results.
 
-    That function's name and parameters are the operator's. Arrays come first, annotated
-    ``Array`` or ``Array | None``; then options, annotated ``int``, ``float``, ``bool`` or ``str``.
-    Every array and every result has the batch as its first axis, and the entries of a batch are
-    independent.
+    That function's name and parameters are the operator's. Arrays come first, annotated ``Array``,
+    ``Array | None`` or ``Int32``; then options, annotated ``int``, ``float``, ``bool``, ``str``,
+    ``tuple[int, ...]`` or ``tuple[float, ...]``.
 
     The kernels are the functions of the same name in ``portable.py``, ``cpu.py`` and ``gpu.py``
     beside the declaration. A kernel takes the arguments, which may be strided and read-only, and
     then the results, contiguous and uninitialised, and fills them. It is not called when every
     result is empty. A CPU kernel sees bfloat16 arrays as uint16.
+
+    Args:
+        flat: The arrays have no batch axis, so ``vmap`` runs the operator once for each entry.
+            Otherwise every array and result has the batch first, and its entries are independent.
+        trim: For `Call.run_trimmed`.
+        saves: The float results that the gradient reads. Callers may overwrite the others.
     """
 
-    def __init__(self, results: Callable[..., Sequence[Result]]) -> None:
+    def __init__(
+        self,
+        results: Callable[..., Sequence[Result]],
+        *,
+        flat: bool = False,
+        trim: Trim | None = None,
+        saves: tuple[int, ...] = (),
+    ) -> None:
         self.name = results.__name__
-        self.results = results
+        self.results, self.flat, self.trim, self.saves = results, flat, trim, saves
+        self.signature = inspect.signature(results)
         self.gradient: Gradient | None = None
         self._package = results.__module__.rpartition(".")[0]
-        self._kernels: dict[Flavour, Callable[..., None]] = {}
+        self._kernels: dict[Backend, Callable[..., None]] = {}
         OPERATORS[self.name] = self
 
-    def kernel(self, flavour: Flavour) -> Callable[..., None]:
-        """The kernel of one flavour, imported at its first use."""
-        if flavour not in self._kernels:
-            module = import_module(f"{self._package}.{flavour}")
-            self._kernels[flavour] = getattr(module, self.name)
-        return self._kernels[flavour]
+    @classmethod
+    def having(cls, **traits: Any) -> Callable[[Callable[..., Sequence[Result]]], "Operator"]:
+        """The decorator with keywords, as in ``@Operator.having(flat=True)``."""
+        return partial(cls, **traits)
+
+    def kernel(self, backend: Backend) -> Callable[..., None]:
+        """The kernel of one back end, imported at its first use."""
+        if backend not in self._kernels:
+            module = import_module(f"{self._package}.{backend}")
+            self._kernels[backend] = getattr(module, self.name)
+        return self._kernels[backend]
 
     def differentiate(self, gradient: Gradient) -> Gradient:
         """A decorator for the operator's gradient, which runs further operators."""

@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager
 from typing import Any
 
-from .._core.operator import Array, Flavour
+from .._core.operator import Array, Backend
 
 try:
     import torch
@@ -24,7 +24,7 @@ if not torch.cuda.is_available():
         f"and PyTorch {torch.__version__} finds no GPU. Install a build for your GPU and driver."
     )
 
-__all__ = ["borrow", "fill", "flavour", "from_dlpack", "run", "stream", "to_dlpack", "torch"]
+__all__ = ["backend_of", "borrow", "fill", "from_dlpack", "run", "stream", "to_dlpack", "torch"]
 
 fill, run = adapter.fill, adapter.run
 
@@ -44,6 +44,6 @@ def stream(handle: int, device: int) -> AbstractContextManager[Any]:
     return torch.cuda.stream(torch.cuda.ExternalStream(handle, device))  # type: ignore[no-untyped-call]
 
 
-def flavour() -> Flavour:
+def backend_of() -> Backend:
     """The kernels that an array on a GPU gets."""
-    return adapter.flavour(torch.empty(0, device="cuda"))
+    return adapter.backend_of(torch.empty(0, device="cuda"))

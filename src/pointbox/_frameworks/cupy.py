@@ -5,7 +5,7 @@ from typing import Any
 
 import cupy
 
-from .._core.operator import Array, Flavour, Operator
+from .._core.operator import Array, Backend, Operator
 from . import _torch_bridge as bridge
 from . import numpy
 
@@ -32,8 +32,8 @@ def upload(values: Array, like: Array) -> Array:
         return cupy.asarray(values)
 
 
-def flavour(array: Array) -> Flavour:
-    return bridge.flavour()
+def backend_of(array: Array) -> Backend:
+    return bridge.backend_of()
 
 
 def run(operator: Operator, *arguments: Any) -> Sequence[Array]:
@@ -53,5 +53,5 @@ def _tensor(value: Any) -> Any:
     return bridge.borrow(value, dtype(value), value.device.id, stream=-1)
 
 
-def trim(array: Array, count: Array, advice: str) -> Array:
-    return array[: count.item()]
+def length(count: Array, most: int | None, advice: str) -> Any:
+    return count.item()

@@ -6,7 +6,7 @@ being traced go through NumPy instead, which shares their memory.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,13 +16,21 @@ from jax.dtypes import canonicalize_dtype
 from jax.experimental.buffer_callback import buffer_callback
 
 from .._core.backend import BACKEND, backend
-from .._core.operator import Array, Flavour, Operator
+from .._core.operator import Array, Backend, Backward, Int32, Operator
 from . import numpy
 from ._subnormals import subnormals
 
 NAME = "JAX"
 xp = jnp
 dtype = numpy.dtype
+
+
+class _Job(NamedTuple):
+    """All of a call but its arrays."""
+
+    operator: Operator
+    options: tuple[Any, ...]
+    mode: str
 
 
 def adopt(value: Array) -> Array:
@@ -49,7 +57,7 @@ def cast(array: Array, dtype: str) -> Array:
 
 
 def upload(values: Array, like: Array) -> Array:
-    narrow = values.astype(canonicalize_dtype("int64"))
+    narrow = values.astype(canonicalize_dtype(values.dtype))
     if (narrow != values).any():
         raise ValueError(
             f"JAX's integers have 32 bits, and {values[narrow != values][0]} needs more. "
@@ -58,28 +66,29 @@ def upload(values: Array, like: Array) -> Array:
     return _from_host(narrow, like) if _on_host(like) else jnp.asarray(narrow)
 
 
-def flavour(array: Array) -> Flavour:
+def backend_of(array: Array) -> Backend:
     if all(device.platform == "cpu" for device in array.devices()):
-        return numpy.flavour(array)
+        return numpy.backend_of(array)
     from . import _torch_bridge
 
-    return _torch_bridge.flavour()
+    return _torch_bridge.backend_of()
 
 
 def run(operator: Operator, *arguments: Any) -> Any:
     arrays = [value for value in arguments if value is None or isinstance(value, jax.Array)]
-    job = operator, arguments[len(arrays) :], BACKEND.get()
+    job = _Job(operator, arguments[len(arrays) :], BACKEND.get())
     if not any(isinstance(array, Tracer) for array in arrays):
         return _compute(*job, *arrays)
+    wanted = tuple(isinstance(array, Tracer) for array in arrays)
     arrays = _varying_like(arrays, arrays)
     if operator.gradient:
-        return _differentiable(*job, *arrays)
+        return _differentiable(job, wanted, *arrays)
     return _compute(*job, *jax.lax.stop_gradient(arrays))
 
 
-def trim(array: Array, count: Array, advice: str) -> Array:
+def length(count: Array, most: int | None, advice: str) -> Any:
     try:
-        return index(array, slice(int(count)))
+        return count.item()
     except jax.errors.ConcretizationTypeError:
         raise TypeError(
             f"The length of this result depends on the data, which `jax.jit` and `jax.vmap` do "
@@ -107,7 +116,7 @@ def _compute(operator: Operator, options: tuple[Any, ...], mode: str, *arrays: A
     given = [array for array in arrays if array is not None]
     if not all(map(_on_host, given)):
         if not isinstance(given[0], Tracer):
-            flavour(given[0])  # explains a missing PyTorch here, and not from inside XLA
+            backend_of(given[0])  # explains a missing PyTorch here, and not from inside XLA
         return _compiled(operator, options, mode, *arrays)
     arguments = [*(None if array is None else np.asarray(array) for array in arrays), *options]
     results = [
@@ -130,7 +139,9 @@ def _stage(operator: Operator, options: tuple[Any, ...], mode: str, *arrays: Arr
     if not any(result.size for result in results):
         return _varying_like([jnp.empty(result.shape, result.dtype) for result in results], arrays)
     callback = partial(_callback, operator, options, mode, arrays[0].ndim)
-    call = buffer_callback(callback, results, vmap_method="broadcast_all")
+    call = buffer_callback(
+        callback, results, vmap_method="sequential" if operator.flat else "broadcast_all"
+    )
     return _varying_like(call(*arrays), arrays)
 
 
@@ -167,17 +178,19 @@ def _callback(
 ) -> None:
     """Runs on one of XLA's threads. `rank` is that of the first input outside any ``vmap``."""
     axes = inputs[0].ndim - rank + 1  # those that `vmap` put in front join the batch
-    batch = np.prod(inputs[0].shape[:axes]).item()
+    batch = () if operator.flat else (np.prod(inputs[0].shape[:axes]).item(),)
 
     def fill(xp: Any, kernel: Callable[..., None], view: Callable[[Any], Array]) -> None:
         def flat(buffer: Any) -> Array:
-            return None if buffer is None else view(buffer).reshape(batch, *buffer.shape[axes:])
+            if buffer is None or operator.flat:
+                return None if buffer is None else view(buffer)
+            return view(buffer).reshape(*batch, *buffer.shape[axes:])
 
         arguments, results = [*map(flat, inputs), *options], [*map(flat, outputs)]
         with backend(mode):
             _fill_in_64_bits(xp, kernel, operator, arguments, results)
 
-    if batch == 0:
+    if 0 in batch:
         return
     kind, gpu = inputs[0].__dlpack_device__()
     if kind == 1:  # DLPack's number for a CPU
@@ -201,34 +214,43 @@ def _fill_in_64_bits(
     def narrow(value: Any) -> bool:
         return hasattr(value, "dtype") and value.dtype == xp.int32
 
-    arguments = [xp.asarray(a, dtype=xp.int64) if narrow(a) else a for a in arguments]
-    wide = [xp.empty_like(r, dtype=xp.int64) if narrow(r) else r for r in results]
+    arguments = [
+        xp.asarray(value, dtype=xp.int64) if narrow(value) and p.annotation != Int32 else value
+        for value, p in zip(arguments, operator.signature.parameters.values(), strict=True)
+    ]
+    wide = [
+        xp.empty_like(result, dtype=xp.int64)
+        if narrow(result) and kind not in ("int32", xp.int32)
+        else result
+        for result, (_, kind) in zip(results, operator.results(*arguments), strict=True)
+    ]
     fill(operator, arguments, wide)
     for result, values in zip(results, wide, strict=True):
         if result is not values:
             result[...] = values
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
-def _differentiable(operator: Operator, options: tuple[Any, ...], mode: str, *arrays: Array) -> Any:
-    return _compute(operator, options, mode, *arrays)
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _differentiable(job: _Job, wanted: Sequence[bool], *arrays: Array) -> Any:
+    return _compute(*job, *arrays)
 
 
-def _forward(operator: Operator, options: tuple[Any, ...], mode: str, *arrays: Array) -> Any:
-    results = _differentiable(operator, options, mode, *arrays)
+def _forward(job: _Job, wanted: Sequence[bool], *arrays: Array) -> Any:
+    results = _differentiable(job, wanted, *arrays)
     return results, (arrays, results)
 
 
 def _backward(
-    operator: Operator, options: tuple[Any, ...], mode: str, saved: Any, upstream: Sequence[Array]
+    job: _Job, wanted: Sequence[bool], saved: Any, upstream: Sequence[Array]
 ) -> tuple[Array | None, ...]:
     def run(operator: Operator, *arguments: Any) -> Any:
         arrays = [value for value in arguments if value is None or isinstance(value, jax.Array)]
-        return _compute(operator, arguments[len(arrays) :], mode, *arrays)
+        return _compute(operator, arguments[len(arrays) :], job.mode, *arrays)
 
     arrays, results = saved
-    assert operator.gradient
-    gradients = operator.gradient(run, upstream, (*arrays, *options), results)
+    assert job.operator.gradient
+    backward = Backward(run, upstream, (*arrays, *job.options), results, wanted)
+    gradients = job.operator.gradient(backward)
     return *gradients, *[None] * (len(arrays) - len(gradients))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._core.backend import BACKEND
 from .._core.memory import check_fits
-from .._core.operator import Array, Flavour, Operator
+from .._core.operator import Array, Backend, Operator
 
 NAME = "NumPy"
 xp = np
@@ -43,7 +43,7 @@ def upload(values: Array, like: Array) -> Array:
     return values
 
 
-def flavour(array: Array) -> Flavour:
+def backend_of(array: Array) -> Backend:
     return "cpu" if BACKEND.get() == "auto" else "portable"
 
 
@@ -59,7 +59,7 @@ def run(operator: Operator, *arguments: Any) -> Sequence[Array]:
 
 def fill(operator: Operator, arguments: Sequence[Any], results: Sequence[Array]) -> None:
     """Run an operator's kernel into contiguous `results`, which must not all be empty."""
-    if flavour(arguments[0]) == "cpu":
+    if backend_of(arguments[0]) == "cpu":
         operator.kernel("cpu")(*map(_for_numba, (*arguments, *results)))
     else:
         with np.errstate(all="ignore"):  # non-finite input is valid
@@ -79,5 +79,5 @@ def _for_numba(value: Any) -> Any:
     return value.view(np.uint16) if is_bfloat16 else value
 
 
-def trim(array: Array, count: Array, advice: str) -> Array:
-    return array[:count]
+def length(count: Array, most: int | None, advice: str) -> Any:
+    return count.item()

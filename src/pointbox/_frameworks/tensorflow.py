@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from .._core.backend import BACKEND, backend
-from .._core.operator import Array, Flavour, Operator
+from .._core.operator import Array, Backend, Backward, Operator
 from . import numpy
 from ._subnormals import subnormals
 
@@ -56,12 +56,12 @@ def upload(values: Array, like: Array) -> Array:
     return tf.constant(values)
 
 
-def flavour(array: Array) -> Flavour:
+def backend_of(array: Array) -> Backend:
     if _gpu_of(array) is None:
-        return numpy.flavour(array)
+        return numpy.backend_of(array)
     from . import _torch_bridge
 
-    return _torch_bridge.flavour()
+    return _torch_bridge.backend_of()
 
 
 def run(operator: Operator, *arguments: Any) -> Sequence[Array]:
@@ -76,7 +76,8 @@ def run(operator: Operator, *arguments: Any) -> Sequence[Array]:
         results = _compute(mode, operator, *given)
 
         def backward(*upstream: Array) -> list[Array | None]:
-            gradients = differentiate(partial(_compute_gradient, mode), upstream, given, results)
+            run, wanted = partial(_compute_gradient, mode), [*map(tf.is_tensor, given)]
+            gradients = differentiate(Backward(run, upstream, given, results, wanted))
             padded = [*gradients, *[None] * (len(given) - len(gradients))]
             return [each for each, value in zip(padded, given, strict=True) if tf.is_tensor(value)]
 
@@ -85,8 +86,8 @@ def run(operator: Operator, *arguments: Any) -> Sequence[Array]:
     return tf.custom_gradient(forward)(*_tensors(arguments))  # type: ignore[no-any-return]
 
 
-def trim(array: Array, count: Array, advice: str) -> Array:
-    return array[:count]
+def length(count: Array, most: int | None, advice: str) -> Any:
+    return count.numpy().item() if tf.executing_eagerly() else tf.reshape(count, ())
 
 
 def checked(checks: Sequence[Sequence[Any]]) -> AbstractContextManager[Any]:

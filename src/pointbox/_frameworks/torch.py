@@ -24,7 +24,7 @@ from torch.compiler import is_dynamo_compiling
 
 from .._core.backend import BACKEND
 from .._core.memory import check_fits
-from .._core.operator import OPERATORS, Array, Flavour, Operator, Run
+from .._core.operator import OPERATORS, Array, Backend, Backward, Operator, Run
 from . import torch_library
 
 NAME = "PyTorch"
@@ -33,7 +33,7 @@ xp = torch
 _DTYPES: dict[Any, Any] = {k: v for k, v in vars(torch).items() if isinstance(v, torch.dtype)}
 _NAMES = {value: str(value).removeprefix("torch.") for value in _DTYPES.values()}
 _PLAIN_TENSORS = frozenset({Tensor, torch.nn.Parameter})
-_PLAIN_OPTIONS = frozenset({type(None), int, float, bool, str})
+_PLAIN_OPTIONS = frozenset({type(None), int, float, bool, str, tuple})
 
 
 def adopt(value: Tensor) -> Tensor:
@@ -73,7 +73,7 @@ def index(array: Tensor, key: Any) -> Tensor:
     return array.squeeze(0) if key == 0 and array.requires_grad else array[key]
 
 
-def flavour(array: Tensor) -> Flavour:
+def backend_of(array: Tensor) -> Backend:
     if BACKEND.get() == "auto":
         if array.is_cuda and _triton_works():
             return "gpu"
@@ -126,7 +126,7 @@ def run(operator: Operator, *arguments: Any) -> Sequence[Tensor]:
     return _compute(operator, arguments)
 
 
-def trim(array: Tensor, count: Tensor, advice: str) -> Tensor:
+def length(count: Tensor, most: int | None, advice: str) -> Any:
     if not is_dynamo_compiling() and (count.is_meta or _functorch.is_batchedtensor(count)):
         raise TypeError(
             f"The result's length depends on the data, which vmap and meta tensors do not allow. "
@@ -135,8 +135,9 @@ def trim(array: Tensor, count: Tensor, advice: str) -> Tensor:
     length: Any = count.item()
     if is_dynamo_compiling() or type(length) is not int:
         torch._check(length >= 0)  # type: ignore[no-untyped-call]
-        torch._check(length <= array.shape[0])  # type: ignore[no-untyped-call]
-    return array[:length]
+        if most is not None:
+            torch._check(length <= most)  # type: ignore[no-untyped-call]
+    return length
 
 
 def _allocate(operator: Operator, arguments: Sequence[Any]) -> Sequence[Tensor]:
@@ -166,7 +167,7 @@ def fill(operator: Operator, arguments: Sequence[Any], results: Sequence[Tensor]
 
     It runs in PyTorch's current stream. Other frameworks' GPU arrays come here, as tensors.
     """
-    chosen = flavour(arguments[0])
+    chosen = backend_of(arguments[0])
     if chosen == "gpu":
         operator.kernel(chosen)(*arguments, *results)
     elif chosen == "cpu":
@@ -189,9 +190,12 @@ def _for_numba(value: Any) -> Any:
 def _save(
     ctx: Any, operator: Operator, arguments: Sequence[Any], results: Sequence[Tensor]
 ) -> None:
-    """Keep what a gradient may read. Float results are not kept, so callers may overwrite them."""
-    options = [a for a in arguments if a is not None and not isinstance(a, Tensor)]
-    kept = [None if result.is_floating_point() else result for result in results]
+    """Keep what a gradient may read. Callers may overwrite the other float results."""
+    options = torch_library.tuples(a for a in arguments if not isinstance(a, Tensor | None))
+    kept = [
+        result if at in operator.saves or not result.is_floating_point() else None
+        for at, result in enumerate(results)
+    ]
     ctx.save_for_backward(*arguments[: len(arguments) - len(options)], *kept)
     ctx.set_materialize_grads(False)
     ctx.call = operator, options, BACKEND.get()
@@ -206,10 +210,11 @@ def _backward(ctx: Any, *upstream: Any, run: Run = torch_library.call) -> tuple[
     if torch.is_grad_enabled():  # a second derivative must then fail, rather than count as zero
         run = _Transformed.apply
     gradients = ()
+    wanted = ctx.needs_input_grad[-len(arguments) :]  # less the operator, where that is an input
     if any(gradient is not None for gradient in upstream):
         token = BACKEND.set(backend)  # a device's backward pass runs in another thread
         try:
-            gradients = operator.gradient(run, upstream, arguments, results)
+            gradients = operator.gradient(Backward(run, upstream, arguments, results, wanted))
         finally:
             BACKEND.reset(token)
     return *gradients, *[None] * (len(arguments) - len(gradients))

@@ -3,24 +3,26 @@
 Saved programs name these operators, so a schema that has been released must never change.
 """
 
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, get_args
 
 import torch
 from torch import Tensor
 
-from .._core.operator import Array, Operator
+from .._core.operator import Array, Int32, Operator
 
 _LIBRARY = torch.library.Library("pointbox", "DEF")  # type: ignore[no-untyped-call]
 _TYPES = {
     Array: "Tensor",
     Array | None: "Tensor?",
+    Int32: "Tensor",
     int: "SymInt",
     float: "float",
     bool: "bool",
     str: "str",
+    tuple[int, ...]: "SymInt[]",
+    tuple[float, ...]: "float[]",
 }
 _OVERLOADS: dict[str, Any] = {}
 
@@ -37,10 +39,10 @@ def register(
     overload = _OVERLOADS[operator.name] = getattr(torch.ops.pointbox, operator.name).default
 
     def kernel(*arguments: Any) -> Any:
-        return _pack(compute(operator, arguments))
+        return _pack(compute(operator, tuples(arguments)))
 
     def fake(*arguments: Any) -> Any:
-        return _pack(allocate(operator, arguments))
+        return _pack(allocate(operator, tuples(arguments)))
 
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         results = _unpack(output)
@@ -60,15 +62,20 @@ def call(operator: Operator, *arguments: Any) -> tuple[Tensor, ...]:
     return _unpack(_OVERLOADS[operator.name](*arguments))
 
 
+def tuples(arguments: Iterable[Any]) -> list[Any]:
+    """The arguments with their tuples, which the dispatcher turns into lists."""
+    return [tuple(value) if type(value) is list else value for value in arguments]
+
+
 def _schema(operator: Operator) -> str:
-    signature = inspect.signature(operator.results, eval_str=True)
+    signature = operator.signature
     parameters = [f"{_TYPES[p.annotation]} {p.name}" for p in signature.parameters.values()]
     results = ["Tensor"] * len(get_args(signature.return_annotation))
     return f"{operator.name}({', '.join(parameters)}) -> ({', '.join(results)})"
 
 
 def _vmap(operator: Operator, info: Any, axes: Sequence[int | None], *arguments: Any) -> Any:
-    """Fold the mapped axis into the batch."""
+    """Fold the mapped axis into the batch, or loop over it if there is none."""
     size = info.batch_size
     stacked = [
         (a.expand(size, *a.shape) if axis is None else a.movedim(axis, 0))
@@ -76,6 +83,11 @@ def _vmap(operator: Operator, info: Any, axes: Sequence[int | None], *arguments:
         else a
         for a, axis in zip(arguments, axes, strict=True)
     ]
+    if operator.flat:
+        entries = [[a[at] if isinstance(a, Tensor) else a for a in stacked] for at in range(size)]
+        each = zip(*[call(operator, *entry) for entry in entries], strict=True)
+        whole = [*map(torch.stack, each)]
+        return _pack(whole), _pack([0] * len(whole))
     results = call(operator, *[a.flatten(0, 1) if isinstance(a, Tensor) else a for a in stacked])
     unfolded = [torch.unflatten(result, 0, stacked[0].shape[:2]) for result in results]
     return _pack(unfolded), _pack([0] * len(results))

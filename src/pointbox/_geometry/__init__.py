@@ -1,1 +1,1 @@
-"""Geometry that several operators share, in a portable, a CPU and a GPU flavour."""
+"""Geometry that several operators share, by back end."""

@@ -15,8 +15,8 @@ import numpy as np
 
 import pointbox
 
+from .._core.dispatch import framework_of
 from .._core.operator import Array
-from .._dispatch import framework_of
 from .._scene import Floats, scatter_proposals, street_scene
 from ._device import Device, add_device_option, open_device
 from ._draw import Layer, check_picture, draw
@@ -168,7 +168,7 @@ class _Stage:
         best = min(seconds[1:])
         self._cells = (
             function.__name__,
-            _BACK_ENDS[framework_of(arguments[0]).flavour(arguments[0])],
+            _BACK_ENDS[framework_of(arguments[0]).backend_of(arguments[0])],
             f"{best * 1e3:,.2f} ms",
             f"{max(seconds[0] - best, 0):.2f} s",
         )

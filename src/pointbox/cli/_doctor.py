@@ -21,8 +21,8 @@ import numpy as np
 
 import pointbox
 
+from .._core.dispatch import framework_of
 from .._core.operator import Array
-from .._dispatch import framework_of
 from ._errors import UserError
 
 
@@ -109,10 +109,10 @@ def _examine_place(place: _Place) -> bool:
 def _back_end(array: Array) -> str:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        flavour = framework_of(array).flavour(array)
-    if flavour == "cpu":
+        kernels = framework_of(array).backend_of(array)
+    if kernels == "cpu":
         return f"Numba kernels, as on every CPU (threads: {pointbox.get_num_threads()})"
-    if flavour == "gpu":
+    if kernels == "gpu":
         return "Triton kernels, because PyTorch and Triton both work on this GPU"
     causes = [str(each.message) for each in caught if each.category is RuntimeWarning]
     return f"portable code. {causes[0] if causes else 'This device has no working kernels.'}"

@@ -8,7 +8,7 @@ import os
 import subprocess
 import sys
 
-from ..compat._activation import CLIENTS, bequeath
+from ..compat._activation import CLIENTS, activate_in_children
 from ._errors import UserError
 
 
@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace) -> None:
     if not command:
         raise UserError("Name a program, as in `pointbox run train.py config.py`.")
     for name in arguments.compat or CLIENTS:
-        bequeath(name)
+        activate_in_children(name)
     if command[0].endswith(".py"):
         command = [sys.executable, *command]
     try:

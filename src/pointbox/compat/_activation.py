@@ -46,10 +46,10 @@ def activate(name: str) -> None:
                     f"start the program with `pointbox run`. In a notebook, restart the kernel."
                 )
         sys.meta_path.insert(0, hooks)
-    bequeath(name)
+    activate_in_children(name)
 
 
-def bequeath(name: str) -> None:
+def activate_in_children(name: str) -> None:
     """Make every Python started from now on activate `name` when it imports that client."""
     _prepend(_VARIABLE, f"{CLIENTS[name]}={name}")
     _prepend("PYTHONPATH", _STARTUP)

@@ -2,8 +2,8 @@
 
 import math
 
-from ..._call import Call
 from ..._core import checks
+from ..._core.call import Call
 from ..._core.operator import Array
 
 # The columns in which each layout has a box's length, width and height.

@@ -8,11 +8,11 @@ import math
 
 import numpy as np
 
-from ..._core import simd_cpu as simd
-from ..._core.numba_jit import Strided, helper, inline, kernel, length_of, optional
 from ..._core.operator import Array
-from ..._core.simd_cpu import LANES, load, maximum, minimum, store
-from ..._core.threads import spread, threads_for
+from ..._runtime.cpu import simd
+from ..._runtime.cpu.jit import Strided, helper, inline, kernel, length_of, optional
+from ..._runtime.cpu.simd import LANES, load, maximum, minimum, store
+from ..._runtime.cpu.threads import spread, threads_for
 
 # Columns summed before asking whether any of a vector's rows can still get nearer. Fewer give up
 # sooner on far rows; more ask less often in vain.

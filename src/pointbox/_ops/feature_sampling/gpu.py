@@ -10,8 +10,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._core.triton_jit import Kernel, ceil_div, packed, processors
-from ..._geometry.lanes_gpu import INF, anywhere, as_integer, clamp, finite, first, valid_rows
+from ..._runtime.gpu.jit import Kernel, ceil_div, packed, processors
+from ..._runtime.gpu.lanes import INF, anywhere, as_integer, clamp, finite, first, valid_rows
 from . import portable
 
 # Points for each program. A feature distance is a long chain of sums, so features take the

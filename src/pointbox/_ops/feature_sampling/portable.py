@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ..._core.operator import Array
-from ..._geometry.arrays_portable import all_finite, at_least, namespace
+from ..._primitives.portable.arrays import all_finite, at_least, namespace
 
 
 def sample_features(

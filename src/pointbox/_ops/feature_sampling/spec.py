@@ -1,6 +1,6 @@
 """Sampling by feature distance or from a matrix: the public functions and their operators."""
 
-from ..._call import Call
+from ..._core.call import Call
 from ..._core.operator import Array, Operator, Result
 from ..sampling.spec import sampling_arguments
 

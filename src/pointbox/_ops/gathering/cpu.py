@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from ..._core import simd_cpu as simd
-from ..._core.halves_cpu import as_bits, narrow, widen
-from ..._core.numba_jit import Strided, inline, kernel, unsigned
 from ..._core.operator import Array
-from ..._core.simd_cpu import LANES, load, store
-from ..._core.threads import spread, threads_for
+from ..._runtime.cpu import simd
+from ..._runtime.cpu.halves import as_bits, narrow, widen
+from ..._runtime.cpu.jit import Strided, inline, kernel, unsigned
+from ..._runtime.cpu.simd import LANES, load, store
+from ..._runtime.cpu.threads import spread, threads_for
 
 # Rows in a job. Channels-first features are read a channel at a time for all of them, so more rows
 # make better use of each channel, and fewer keep the rows being written in the cache.

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._core.triton_jit import Kernel, ceil_div, packed
+from ..._runtime.gpu.jit import Kernel, ceil_div, packed
 from . import portable
 
 # The rows and columns that a warp writes. Wide tiles share each index among more loads, and idle

@@ -3,8 +3,8 @@
 from typing import Any
 
 from ..._core.operator import Array
-from ..._geometry.arrays_portable import chunks, namespace
-from ..._geometry.scatter_portable import scatter_add
+from ..._primitives.portable.arrays import chunks, namespace
+from ..._primitives.portable.scatter import scatter_add
 
 # Neighbours whose weighted gradients exist at once. More need fewer passes, but more memory.
 _SLOTS = 4

@@ -1,10 +1,9 @@
 """Gathering and interpolation: the public functions, their operators and their gradients."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from ..._call import Call
-from ..._core.operator import Array, Operator, Result, Run
+from ..._core.call import Call
+from ..._core.operator import Array, Backward, Operator, Result
 
 
 def gather_points(features: Array, indices: Array) -> Array:
@@ -84,11 +83,9 @@ def gather_rows_backward(upstream: Array, indices: Array, features: Array) -> tu
 
 
 @gather_rows.differentiate
-def _gather_gradient(
-    run: Run, upstream: Sequence[Array], arguments: Sequence[Any], results: Sequence[Array]
-) -> Sequence[Array]:
-    features, indices = arguments
-    return run(gather_rows_backward, upstream[0], indices, features)
+def _gather_gradient(backward: Backward) -> Sequence[Array]:
+    features, indices = backward.arguments
+    return backward.run(gather_rows_backward, backward.upstream[0], indices, features)
 
 
 @Operator
@@ -107,9 +104,9 @@ def blend_rows_backward(
 
 
 @blend_rows.differentiate
-def _blend_gradient(
-    run: Run, upstream: Sequence[Array], arguments: Sequence[Any], results: Sequence[Array]
-) -> Sequence[Array | None]:
-    features, indices, weights = arguments
-    of_features, of_weights = run(blend_rows_backward, upstream[0], indices, features, weights)
+def _blend_gradient(backward: Backward) -> Sequence[Array | None]:
+    features, indices, weights = backward.arguments
+    of_features, of_weights = backward.run(
+        blend_rows_backward, backward.upstream[0], indices, features, weights
+    )
     return of_features, None, of_weights

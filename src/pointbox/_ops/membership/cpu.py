@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from ..._core import simd_cpu as simd
-from ..._core.numba_jit import Strided, kernel, signed
 from ..._core.operator import Array
-from ..._core.simd_cpu import LANES
-from ..._core.threads import spread, threads_for
-from ..._geometry import tiles_cpu
-from ..._geometry.boxes_cpu import VOLUME, holds, is_solid, region_of
-from ..._geometry.tiles_cpu import TILE, Tiles
+from ..._geometry.cpu import tiles as tiles_cpu
+from ..._geometry.cpu.boxes import VOLUME, holds, is_solid, region_of
+from ..._geometry.cpu.tiles import TILE, Tiles
+from ..._runtime.cpu import simd
+from ..._runtime.cpu.jit import Strided, kernel, signed
+from ..._runtime.cpu.simd import LANES
+from ..._runtime.cpu.threads import spread, threads_for
 
 # Points in one job. Few sort within the cache and balance the threads; many share each box's
 # search.

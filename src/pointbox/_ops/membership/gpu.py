@@ -3,8 +3,7 @@
 import triton.language as tl
 from torch import Tensor
 
-from ..._core.triton_jit import Kernel, ceil_div
-from ..._geometry.boxes_gpu import (
+from ..._geometry.gpu.boxes import (
     as_container,
     circles_meet,
     holds,
@@ -13,8 +12,9 @@ from ..._geometry.boxes_gpu import (
     take_lowest,
     words,
 )
-from ..._geometry.lanes_gpu import INF, anywhere
-from ..._geometry.points_gpu import load_points
+from ..._geometry.gpu.points import load_points
+from ..._runtime.gpu.jit import Kernel, ceil_div
+from ..._runtime.gpu.lanes import INF, anywhere
 
 _TABLE = (128, 32)  # points and boxes for each program of the full table
 

@@ -1,8 +1,8 @@
 """Points in boxes in array code."""
 
 from ..._core.operator import Array
-from ..._geometry.arrays_portable import chunks, namespace
-from ..._geometry.inside_portable import is_inside
+from ..._geometry.portable.inside import is_inside
+from ..._primitives.portable.arrays import chunks, namespace
 
 
 def first_box(points: Array, boxes: Array, result: Array) -> None:

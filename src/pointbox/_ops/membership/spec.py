@@ -1,6 +1,6 @@
 """Points in boxes: the public functions and their operators."""
 
-from ..._call import Call
+from ..._core.call import Call
 from ..._core.operator import Array, Operator, Result
 
 

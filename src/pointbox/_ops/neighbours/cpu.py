@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ..._core import simd_cpu as simd
-from ..._core.numba_jit import Strided, inline, kernel, length_of, optional, unsigned
 from ..._core.operator import Array
-from ..._core.simd_cpu import LANES
-from ..._core.threads import spread, threads_for
-from ..._geometry.forest_cpu import Forest, plant
-from ..._geometry.tiles_cpu import TILE, is_finite
+from ..._geometry.cpu.forest import Forest, build_forest
+from ..._geometry.cpu.tiles import TILE, is_finite
+from ..._runtime.cpu import simd
+from ..._runtime.cpu.jit import Strided, inline, kernel, length_of, optional, unsigned
+from ..._runtime.cpu.simd import LANES
+from ..._runtime.cpu.threads import spread, threads_for
 from . import walk_cpu
 from .walk_cpu import Walk, in_shell, search, squared_distances
 
@@ -30,7 +30,7 @@ def _plant_both(
 ) -> tuple[Forest, Forest]:
     """Tiles of the points, and of the queries, so that each query is near the one before."""
     sort = queries.shape[1] >= _QUERIES_WORTH_A_SORT and points.shape[1] > 2 * TILE
-    return plant(points, lengths, sort), plant(queries, query_lengths, sort)
+    return build_forest(points, lengths, sort), build_forest(queries, query_lengths, sort)
 
 
 def search_ball(

@@ -11,10 +11,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._core.triton_jit import Kernel, packed, power_of_two
-from ..._geometry.lanes_gpu import INF, as_integer, first, root, valid_rows
-from ..._geometry.points_gpu import load_points, squared
-from ..._geometry.tiles_gpu import gap, load_bounds, load_tile, make_tiles
+from ..._geometry.gpu.points import load_points, squared
+from ..._geometry.gpu.tiles import gap, load_bounds, load_tile, make_tiles
+from ..._runtime.gpu.jit import Kernel, packed, power_of_two
+from ..._runtime.gpu.lanes import INF, as_integer, first, root, valid_rows
 
 # Sorting into tiles takes as long as comparing this many pairs, or as one warp takes to walk this
 # many points.

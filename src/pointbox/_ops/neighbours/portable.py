@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from ..._core.operator import Array
-from ..._geometry.arrays_portable import all_finite, chunks, first_hits, namespace
+from ..._primitives.portable.arrays import all_finite, chunks, namespace
+from ..._primitives.portable.scan import first_hits
 
 
 def search_ball(

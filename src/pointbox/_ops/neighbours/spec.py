@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from ..._call import Call
 from ..._core import checks
+from ..._core.call import Call
 from ..._core.operator import Array, Operator, Result
 
 _MAX_NEAREST = 1024  # kernels keep a query's best candidates in registers

@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._core import simd_cpu as simd
-from ..._core.numba_jit import helper, inline, unsigned
 from ..._core.operator import Array
-from ..._core.simd_cpu import LANES, Vector, load, maximum, minimum, store, where
-from ..._geometry.forest_cpu import Forest
-from ..._geometry.tiles_cpu import TILE, shape_of
+from ..._geometry.cpu.forest import Forest
+from ..._geometry.cpu.tiles import TILE, shape_of
+from ..._runtime.cpu import simd
+from ..._runtime.cpu.jit import helper, inline, unsigned
+from ..._runtime.cpu.simd import LANES, Vector, load, maximum, minimum, store, where
 
 _NOBODY = 2**31 - 1  # above every index
 _LEVELS = 10  # enough for the tree of the largest cloud

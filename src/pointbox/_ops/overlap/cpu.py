@@ -2,12 +2,8 @@
 
 import numpy as np
 
-from ..._core import simd_cpu as simd
-from ..._core.numba_jit import Strided, inline, kernel, unsigned
 from ..._core.operator import Array
-from ..._core.simd_cpu import LANES, load, store
-from ..._core.threads import rows_per_job, spread, threads_for
-from ..._geometry.boxes_cpu import (
+from ..._geometry.cpu.boxes import (
     FRAME,
     MEASURES,
     X,
@@ -17,6 +13,10 @@ from ..._geometry.boxes_cpu import (
     repeat_frame,
     write_frame,
 )
+from ..._runtime.cpu import simd
+from ..._runtime.cpu.jit import Strided, inline, kernel, unsigned
+from ..._runtime.cpu.simd import LANES, load, store
+from ..._runtime.cpu.threads import rows_per_job, spread, threads_for
 from .gradient_cpu import overlap_boxes_backward as overlap_boxes_backward
 
 # Columns culled into one bit mask. The loop over a mask's bits ends in a mispredicted branch, so

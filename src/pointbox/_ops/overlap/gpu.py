@@ -3,9 +3,9 @@
 import triton.language as tl
 from torch import Tensor
 
-from ..._core.triton_jit import Kernel, ceil_div
-from ..._geometry.boxes_gpu import circles_meet, load_box, measure, take_lowest, turn, words
-from ..._geometry.lanes_gpu import anywhere, nan_like
+from ..._geometry.gpu.boxes import circles_meet, load_box, measure, take_lowest, turn, words
+from ..._runtime.gpu.jit import Kernel, ceil_div
+from ..._runtime.gpu.lanes import anywhere, nan_like
 from .gradient_gpu import overlap_boxes_backward as overlap_boxes_backward
 
 # A warp takes 32 columns and a strip of rows. Tall strips share the columns' trigonometry; short

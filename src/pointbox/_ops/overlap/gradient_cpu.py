@@ -4,12 +4,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..._core import simd_cpu as simd
-from ..._core.numba_jit import Strided, helper, inline, kernel, signed
 from ..._core.operator import Array
-from ..._core.simd_cpu import LANES, Vector, convert, load, maximum, minimum, splat, store, where
-from ..._core.threads import spread, threads_for
-from ..._geometry.boxes_cpu import (
+from ..._geometry.cpu.boxes import (
     AREA,
     COS,
     FRAME,
@@ -26,6 +22,10 @@ from ..._geometry.boxes_cpu import (
     measure_pairs,
     write_frame,
 )
+from ..._runtime.cpu import simd
+from ..._runtime.cpu.jit import Strided, helper, inline, kernel, signed
+from ..._runtime.cpu.simd import LANES, Vector, convert, load, maximum, minimum, splat, store, where
+from ..._runtime.cpu.threads import spread, threads_for
 from .gradient_portable import TIE_FLOAT32, TIE_FLOAT64
 
 # Boxes in one job. Small jobs balance the threads; large ones leave fewer vectors half full.

@@ -5,9 +5,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._core.triton_jit import Kernel, ceil_div
-from ..._geometry.boxes_gpu import circles_meet, load_box, measure, take_lowest, turn, words
-from ..._geometry.lanes_gpu import anywhere, clamp
+from ..._geometry.gpu.boxes import circles_meet, load_box, measure, take_lowest, turn, words
+from ..._runtime.gpu.jit import Kernel, ceil_div
+from ..._runtime.gpu.lanes import anywhere, clamp
 from .gradient_portable import TIE_FLOAT32, TIE_FLOAT64
 
 _TIE_FLOAT32, _TIE_FLOAT64 = tl.constexpr(TIE_FLOAT32), tl.constexpr(TIE_FLOAT64)

@@ -8,8 +8,8 @@ the derivatives on either side. Differentiating the forward sum instead is wrong
 from typing import Any
 
 from ..._core.operator import Array
-from ..._geometry.arrays_portable import chunks, clamp, namespace
-from ..._geometry.overlap_portable import PAIR_COST, measure_pairs
+from ..._geometry.portable.overlap import PAIR_COST, measure_pairs
+from ..._primitives.portable.arrays import chunks, clamp, namespace
 
 # Edges count as parallel within this angle, and as coincident within this share of the boxes' size.
 TIE_FLOAT32, TIE_FLOAT64 = 5e-7, 1e-12

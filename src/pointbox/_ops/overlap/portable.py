@@ -1,8 +1,8 @@
 """Box overlap in array code. Every pair is clipped: picking out near ones would wait for them."""
 
 from ..._core.operator import Array
-from ..._geometry.arrays_portable import chunks, namespace
-from ..._geometry.overlap_portable import PAIR_COST, measure_pairs
+from ..._geometry.portable.overlap import PAIR_COST, measure_pairs
+from ..._primitives.portable.arrays import chunks, namespace
 from .gradient_portable import overlap_boxes_backward as overlap_boxes_backward
 
 

@@ -1,11 +1,10 @@
 """Box overlap: the public functions and their operator."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from ..._call import Call
 from ..._core import checks
-from ..._core.operator import Array, Operator, Result, Run
+from ..._core.call import Call
+from ..._core.operator import Array, Backward, Operator, Result
 
 
 def boxes_overlap_bev(a: Array, b: Array, *, aligned: bool = False) -> Array:
@@ -98,7 +97,5 @@ def overlap_boxes_backward(
 
 
 @overlap_boxes.differentiate
-def _gradient(
-    run: Run, upstream: Sequence[Array], arguments: Sequence[Any], results: Sequence[Array]
-) -> Sequence[Array]:
-    return run(overlap_boxes_backward, upstream[0], *arguments)
+def _gradient(backward: Backward) -> Sequence[Array]:
+    return backward.run(overlap_boxes_backward, backward.upstream[0], *backward.arguments)

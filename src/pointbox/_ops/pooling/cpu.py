@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from ..._core import simd_cpu as simd
-from ..._core.halves_cpu import as_bits, narrow, widen
-from ..._core.numba_jit import Strided, inline, kernel, length_of, optional, unsigned
 from ..._core.operator import Array
-from ..._core.simd_cpu import LANES
-from ..._core.threads import rows_per_job, spread, threads_for
-from ..._geometry.boxes_cpu import VOLUME, holds, is_solid, region_of, to_local
+from ..._geometry.cpu.boxes import VOLUME, holds, is_solid, region_of, to_local
+from ..._runtime.cpu import simd
+from ..._runtime.cpu.halves import as_bits, narrow, widen
+from ..._runtime.cpu.jit import Strided, inline, kernel, length_of, optional, unsigned
+from ..._runtime.cpu.simd import LANES
+from ..._runtime.cpu.threads import rows_per_job, spread, threads_for
 
 # Points tested into one bit mask: as many as an integer has bits, for the fewest branches.
 _WORD = 64

@@ -7,10 +7,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._core.triton_jit import Kernel, packed
-from ..._geometry.boxes_gpu import holds, load_container, localise
-from ..._geometry.lanes_gpu import valid_rows
-from ..._geometry.points_gpu import load_points
+from ..._geometry.gpu.boxes import holds, load_container, localise
+from ..._geometry.gpu.points import load_points
+from ..._runtime.gpu.jit import Kernel, packed
+from ..._runtime.gpu.lanes import valid_rows
 from .portable import pool_points_backward
 
 __all__ = ["pool_points", "pool_points_backward"]

@@ -1,9 +1,10 @@
 """RoI point pooling and its gradient in array code."""
 
 from ..._core.operator import Array
-from ..._geometry.arrays_portable import at_least, chunks, first_hits, namespace
-from ..._geometry.inside_portable import is_inside, to_box_frame
-from ..._geometry.scatter_portable import scatter_add
+from ..._geometry.portable.inside import is_inside, to_box_frame
+from ..._primitives.portable.arrays import at_least, chunks, namespace
+from ..._primitives.portable.scan import first_hits
+from ..._primitives.portable.scatter import scatter_add
 
 
 def pool_points(

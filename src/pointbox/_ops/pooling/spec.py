@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..._call import Call
 from ..._core import checks
-from ..._core.operator import Array, Operator, Result, Run
+from ..._core.call import Call
+from ..._core.operator import Array, Backward, Operator, Result
 
 _MAX_CHANNELS = 1_000_000
 
@@ -128,8 +128,14 @@ def pool_points_backward(
 
 
 @pool_points.differentiate
-def _gradient(
-    run: Run, upstream: Sequence[Array], arguments: Sequence[Any], results: Sequence[Array]
-) -> Sequence[Array]:
-    points, features, boxes, *_, canonical = arguments
-    return run(pool_points_backward, upstream[0], results[2], points, features, boxes, canonical)
+def _gradient(backward: Backward) -> Sequence[Array]:
+    points, features, boxes, *_, canonical = backward.arguments
+    return backward.run(
+        pool_points_backward,
+        backward.upstream[0],
+        backward.results[2],
+        points,
+        features,
+        boxes,
+        canonical,
+    )

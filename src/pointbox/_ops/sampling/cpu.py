@@ -15,8 +15,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._core import simd_cpu as simd
-from ..._core.numba_jit import (
+from ..._core.operator import Array
+from ..._geometry.cpu.forest import Forest, build_forest
+from ..._geometry.cpu.tiles import INT32, TILE, is_finite, shape_of
+from ..._runtime.cpu import simd
+from ..._runtime.cpu.jit import (
     Strided,
     inline,
     kernel,
@@ -26,11 +29,8 @@ from ..._core.numba_jit import (
     signed,
     unsigned,
 )
-from ..._core.operator import Array
-from ..._core.simd_cpu import LANES, Vector, load, maximum, minimum, store
-from ..._core.threads import spread, threads_for
-from ..._geometry.forest_cpu import Forest, plant
-from ..._geometry.tiles_cpu import INT32, TILE, is_finite, shape_of
+from ..._runtime.cpu.simd import LANES, Vector, load, maximum, minimum, store
+from ..._runtime.cpu.threads import spread, threads_for
 
 # The sort costs about as much as this many passes over all points, so fewer picks go without.
 _PICKS_WORTH_A_SORT = 48
@@ -68,7 +68,7 @@ def sample_points(
     distances: Array,
 ) -> None:
     batch, size, _ = points.shape
-    forest = plant(points, lengths, num_samples >= _PICKS_WORTH_A_SORT)
+    forest = build_forest(points, lengths, num_samples >= _PICKS_WORTH_A_SORT)
     arguments = (forest, points, optional(lengths), optional(starts), start, indices, distances)
     real, visit, nodes = points.dtype, np.dtype(np.uint32), forest.bounds.shape[2]
     most = min(num_samples, _RIVALS)

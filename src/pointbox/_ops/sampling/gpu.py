@@ -5,9 +5,9 @@ import math
 import triton.language as tl
 from torch import Tensor
 
-from ..._core.triton_jit import Kernel, packed, power_of_two
-from ..._geometry.lanes_gpu import INF, as_integer, first, root, valid_rows
-from ..._geometry.points_gpu import load_points, squared
+from ..._geometry.gpu.points import load_points, squared
+from ..._runtime.gpu.jit import Kernel, packed, power_of_two
+from ..._runtime.gpu.lanes import INF, as_integer, first, root, valid_rows
 from .parallel_gpu import NOT_FINITE, SPENT, first_pick, sample_in_parallel
 
 # For clouds of up to so many points: the warps that hold one in registers, and the microseconds

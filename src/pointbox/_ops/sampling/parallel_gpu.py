@@ -5,11 +5,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._core.triton_jit import Kernel, ceil_div, power_of_two, processors
-from ..._geometry.lanes_gpu import INF, as_integer, clamp, first, root, valid_rows
-from ..._geometry.order_gpu import highest_first
-from ..._geometry.points_gpu import load_points
-from ..._geometry.tiles_gpu import make_tiles
+from ..._geometry.gpu.points import load_points
+from ..._geometry.gpu.tiles import make_tiles
+from ..._primitives.gpu.sort import highest_first
+from ..._runtime.gpu.jit import Kernel, ceil_div, power_of_two, processors
+from ..._runtime.gpu.lanes import INF, as_integer, clamp, first, root, valid_rows
 from .picking_gpu import allocate, find_cloud, list_first_pick, reset_tile, visit
 
 NOT_FINITE = tl.constexpr(-1)

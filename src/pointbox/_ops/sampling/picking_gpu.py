@@ -1,4 +1,6 @@
-"""How warps make the sequential loop's picks side by side. docs/algorithms.md has the proof.
+"""How warps make the sequential loop's picks side by side.
+
+docs/internals/algorithms.md has the proof.
 
 Each tile of a cloud belongs to one warp, which repeats three steps at its own pace:
 
@@ -16,9 +18,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._geometry.lanes_gpu import INF, anywhere, as_integer, first, largest, nan_like, only
-from ..._geometry.points_gpu import squared
-from ..._geometry.tiles_gpu import GROUP, Tiles, gap, load_bounds, load_tile
+from ..._geometry.gpu.points import squared
+from ..._geometry.gpu.tiles import GROUP, Tiles, gap, load_bounds, load_tile
+from ..._runtime.gpu.lanes import INF, anywhere, as_integer, first, largest, nan_like, only
 
 _WINDOW = tl.constexpr(64)  # tiles checked at once: more save round trips, and cost registers
 _COPIES = tl.constexpr(4)  # of the list: more spread the warps that poll its end, and cost memory

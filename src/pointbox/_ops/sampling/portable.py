@@ -1,7 +1,7 @@
 """Furthest point sampling in array code: the sequential loop, on all clouds at once."""
 
 from ..._core.operator import Array
-from ..._geometry.arrays_portable import all_finite, at_least, namespace
+from ..._primitives.portable.arrays import all_finite, at_least, namespace
 
 # The point with the highest key is picked next. A finite point's key is its squared distance from
 # the picks so far, and the other points rank below every distance.

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._call import Call
 from ..._core import checks
+from ..._core.call import Call
 from ..._core.operator import Array, Operator, Result
 
 

@@ -10,22 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._core import simd_cpu as simd
-from ..._core.numba_jit import (
-    Strided,
-    helper,
-    inline,
-    kernel,
-    length_of,
-    optional,
-    signed,
-    unsigned,
-)
 from ..._core.operator import Array
-from ..._core.simd_cpu import LANES, load, maximum, minimum, store
-from ..._core.threads import spread, threads_for
-from ..._geometry import tiles_cpu
-from ..._geometry.boxes_cpu import (
+from ..._geometry.cpu import tiles as tiles_cpu
+from ..._geometry.cpu.boxes import (
     FRAME,
     HALF_X,
     HALF_Y,
@@ -38,7 +25,20 @@ from ..._geometry.boxes_cpu import (
     repeat_frame,
     write_frame,
 )
-from ..._geometry.tiles_cpu import TILE, Tiles
+from ..._geometry.cpu.tiles import TILE, Tiles
+from ..._runtime.cpu import simd
+from ..._runtime.cpu.jit import (
+    Strided,
+    helper,
+    inline,
+    kernel,
+    length_of,
+    optional,
+    signed,
+    unsigned,
+)
+from ..._runtime.cpu.simd import LANES, load, maximum, minimum, store
+from ..._runtime.cpu.threads import spread, threads_for
 
 # The bounds on the IoU give way by this much, more than its rounding error.
 _SLACK = 1e-4

@@ -9,12 +9,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._core.triton_jit import Kernel, ceil_div, packed
-from ..._geometry.boxes_gpu import circles_meet, load_box, measure, take_lowest, turn, words
-from ..._geometry.lanes_gpu import anywhere, count_bits, valid_rows, word
-from ..._geometry.order_gpu import highest_first
+from ..._geometry.gpu.boxes import circles_meet, load_box, measure, take_lowest, turn, words
+from ..._primitives.gpu.sort import highest_first
+from ..._runtime.gpu.jit import Kernel, ceil_div, packed
+from ..._runtime.gpu.lanes import anywhere, count_bits, valid_rows, word
 
-# Words in a chunk. Larger chunks need fewer launches, but compare boxes that are already doomed,
+# Words in a chunk. Larger chunks need fewer launches, but compare boxes that are already dropped,
 # and a warp holds this many registers of the table.
 _WORDS = 128
 _SHARES = tl.constexpr(32)  # warps that share one word's comparisons: enough to fill the chip
@@ -60,9 +60,9 @@ def suppress_boxes(
 
 @triton.jit
 def _carve(scratch, scene, chunk):
-    """A scene's scratch: a ticket, the kept and dropped words, `doomed` and `table`.
+    """A scene's scratch: a ticket, the kept and dropped words, `covered` and `table`.
 
-    ``doomed[share, w]`` has the boxes of word w that earlier chunks suppress. ``table[w, i]`` has
+    ``covered[share, w]`` has the boxes of word w that earlier chunks suppress. ``table[w, i]`` has
     the boxes of word w that come before box i and overlap it.
     """
     ticket = scratch + scene * (1 + chunk * (2 + _SHARES + 32 * chunk))
@@ -92,7 +92,7 @@ def _compare(
     mine = tl.program_id(0) // _SHARES % chunk
     scene = (tl.program_id(0) // _SHARES // chunk).to(tl.int64)
     kept_before = tl.load(count + scene, start > 0, 0).to(tl.int32)
-    ticket, kept, dropped, doomed, table = _carve(scratch, scene, chunk)
+    ticket, kept, dropped, covered, table = _carve(scratch, scene, chunk)
     if share == 0:
         tl.store(ticket, 0)
         tl.store(kept + mine, 0)
@@ -100,7 +100,7 @@ def _compare(
     kept_words = tl.cdiv(kept_before, 32)
     theirs = share - kept_words  # the kept boxes' words are numbered below 0
     if (kept_before >= room) | (theirs > mine):
-        tl.store(doomed + share * chunk + mine, 0)
+        tl.store(covered + share * chunk + mine, 0)
         return
 
     lane = tl.arange(0, 32)
@@ -142,7 +142,7 @@ def _compare(
         else:
             tl.store(table + (theirs * chunk + mine) * 32 + lane, above)
         theirs += _SHARES
-    tl.store(doomed + share * chunk + mine, word(suppressed))
+    tl.store(covered + share * chunk + mine, word(suppressed))
 
 
 @Kernel
@@ -167,13 +167,13 @@ def _settle(
     kept_before = tl.load(count + scene, start > 0, 0).to(tl.int32)
     if kept_before >= room:
         return
-    ticket, kept, dropped, doomed, table = _carve(scratch, scene, chunk)
+    ticket, kept, dropped, covered, table = _carve(scratch, scene, chunk)
     mine = tl.atomic_add(ticket, 1, sem="relaxed")
     lane, other = tl.arange(0, 32), tl.arange(0, WORDS)
     earlier = other < mine
     place = start + 32 * mine + lane
     lost = place >= valid_rows(lengths, scene, size)
-    lost |= tl.max((tl.load(doomed + lane * chunk + mine)[:, None] >> lane[None, :]) & 1, 0) != 0
+    lost |= tl.max((tl.load(covered + lane * chunk + mine)[:, None] >> lane[None, :]) & 1, 0) != 0
     column = table + 32 * mine + lane
     outer = tl.load(column[None, :] + 32 * chunk * other[:, None], earlier[:, None], 0)
     inner = tl.load(column + 32 * chunk * mine)

@@ -10,8 +10,8 @@ clip all N x N pairs and take N dependent steps.
 from typing import Any
 
 from ..._core.operator import Array
-from ..._geometry.arrays_portable import chunks, namespace
-from ..._geometry.overlap_portable import PAIR_COST, measure_pairs
+from ..._geometry.portable.overlap import PAIR_COST, measure_pairs
+from ..._primitives.portable.arrays import chunks, namespace
 
 _BLOCK = 512
 _SLACK = 1e-3  # more than the rounding error of any IoU

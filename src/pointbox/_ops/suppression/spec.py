@@ -1,11 +1,10 @@
 """Non-maximum suppression: the public functions and their operator."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ..._call import Call
 from ..._core import checks
-from ..._core.operator import Array, Operator, Result
+from ..._core.call import Call
+from ..._core.operator import Array, Operator, Result, Trim
 
 _ADVICE = "Use `pointbox.nms3d_padded`, whose results have fixed shapes."
 _ROOM_UNSEEN = 2**16  # the most indices to allocate for a scene whose size a tracer does not know
@@ -63,10 +62,9 @@ def nms3d(
     limit = width
     if checks.known(width > (_ROOM_UNSEEN if size is None else size)):
         width = -1
-    keep, count = _suppress(call, boxes, scores, labels, None, iou_threshold, iou, width)
-    if size is None and limit != width:
-        keep = keep[: min(limit, 2**31 - 1)]
-    return call.framework.trim(keep, count, _ADVICE)
+    arguments = _arguments(call, boxes, scores, labels, None, iou_threshold, iou)
+    keep, _ = call.run_trimmed(suppress_boxes, *arguments, width)
+    return keep[: min(limit, 2**31 - 1)] if size is None and limit != width else keep
 
 
 def nms3d_normal(
@@ -121,10 +119,11 @@ def nms3d_padded(
     call = Call()
     boxes = call.boxes("boxes", boxes)
     max_keep = checks.integer("max_keep", max_keep)
-    return Kept(*_suppress(call, boxes, scores, labels, lengths, iou_threshold, iou, max_keep))
+    arguments = _arguments(call, boxes, scores, labels, lengths, iou_threshold, iou)
+    return Kept(*call.run(suppress_boxes, *arguments, max_keep))
 
 
-def _suppress(
+def _arguments(
     call: Call,
     boxes: Array,
     scores: Array,
@@ -132,8 +131,7 @@ def _suppress(
     lengths: Array | None,
     threshold: float,
     iou: str,
-    max_keep: int,
-) -> Sequence[Array]:
+) -> tuple[Any, ...]:
     scores = call.array("scores", scores, "N")
     call.same_rows("scores", scores, "boxes", boxes)
     if labels is not None:
@@ -142,11 +140,10 @@ def _suppress(
     lengths = call.lengths("lengths", lengths)
     threshold = checks.number("iou_threshold", threshold, 0, 1)
     iou = checks.choice("iou", iou, ("bev", "3d", "normal"))
-    boxes, scores = call.geometry(boxes, scores)
-    return call.run(suppress_boxes, boxes, scores, labels, lengths, threshold, iou, max_keep)
+    return *call.geometry(boxes, scores), labels, lengths, threshold, iou
 
 
-@Operator
+@Operator.having(trim=Trim(results=(0,), count=1, advice=_ADVICE))
 def suppress_boxes(
     boxes: Array,
     scores: Array,

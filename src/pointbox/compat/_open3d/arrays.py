@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+from ..._core.dispatch import framework_of
 from ..._core.operator import Array
-from ..._dispatch import framework_of
 
 
 class Namespace(NamedTuple):

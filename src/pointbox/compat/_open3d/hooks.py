@@ -23,8 +23,8 @@ _PACKAGES = {
 }
 
 
-def _ops(flavour: str) -> dict[str, Any]:
-    source = import_module(f"{drop_in.__name__}.tf") if flavour == "tf" else drop_in
+def _ops(framework: str) -> dict[str, Any]:
+    source = import_module(f"{drop_in.__name__}.tf") if framework == "tf" else drop_in
     return {name: getattr(source, name) for name in _OPS}
 
 
@@ -33,18 +33,18 @@ def _patch_contrib(open3d: ModuleType) -> None:
     vars(sys.modules["open3d.ml.contrib"]).update({name: getattr(drop_in, name) for name in _IOUS})
 
 
-def _patch_ops(flavour: str, module: ModuleType) -> None:
-    if mismatch := _mismatch(f"open3d.ml.{flavour}"):
+def _patch_ops(framework: str, module: ModuleType) -> None:
+    if mismatch := _mismatch(f"open3d.ml.{framework}"):
         for name, value in vars(module).items():
             if isinstance(value, FunctionType):
-                setattr(module, name, missing(f"open3d.ml.{flavour}.ops.{name}", mismatch))
-    vars(module).update(_ops(flavour))
+                setattr(module, name, missing(f"open3d.ml.{framework}.ops.{name}", mismatch))
+    vars(module).update(_ops(framework))
 
 
-def _patch_wrappers(flavour: str, module: ModuleType) -> None:
+def _patch_wrappers(framework: str, module: ModuleType) -> None:
     """These may neither import nor call the operators unless Open3D counts a CUDA device."""
     cuda = SimpleNamespace(device_count=lambda: 1)
-    vars(module).update(_ops(flavour), open3d=SimpleNamespace(core=SimpleNamespace(cuda=cuda)))
+    vars(module).update(_ops(framework), open3d=SimpleNamespace(core=SimpleNamespace(cuda=cuda)))
 
 
 def _mismatch(package: str) -> str | None:
@@ -87,9 +87,9 @@ class _Hooks(Hooks):
 
 
 _WRAPPERS: dict[str, Hook] = {
-    f"{root}.{flavour}.utils.{module}": partial(_patch_wrappers, flavour)
+    f"{root}.{framework}.utils.{module}": partial(_patch_wrappers, framework)
     for root in ("open3d._ml3d", "ml3d")  # Open3D-ML as bundled, and from OPEN3D_ML_ROOT
-    for flavour in ("torch", "tf")
+    for framework in ("torch", "tf")
     for module in ("pointnet.pointnet2_utils", "roipool3d.roipool3d_utils")
 }
 

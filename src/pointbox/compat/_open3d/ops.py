@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import pointbox
 
-from ..._call import Call
 from ..._core import checks
+from ..._core.call import Call
 from ..._core.operator import Array
 from ..._ops.gathering.spec import _check_weights, blend_rows_backward
 from .arrays import namespace

@@ -1,0 +1,242 @@
+"""Checks the arrays of one public call, and runs its operator in their framework."""
+
+from collections.abc import Callable, Sequence
+from operator import getitem
+from typing import Any
+
+from . import checks
+from .dispatch import framework_of, numpy
+from .framework import Framework
+from .operator import Array, Operator
+
+_FLOATS = ("float32", "float64", "float16", "bfloat16")
+_INTEGERS = ("int64", "int32", "int16", "int8", "uint64", "uint32", "uint16", "uint8")
+_REALS = (*_FLOATS, *_INTEGERS, "bool")
+_MAX_COLUMNS = 16  # wider points or boxes are channels-first, or features, by mistake
+_MAX_ROWS = 2**30  # kernels number the points and boxes of one scene in 32 bits
+
+
+class Call:
+    """The arrays of one call. The first one taken fixes the framework, device and batch.
+
+    Every method that takes an array returns it with a batch axis, which `run` takes off the
+    results again if the caller gave none. Sizes that a tracer does not know yet are None, and
+    their checks wait until it does.
+
+    Args:
+        flat: The call is for a flat operator. Its arrays have exactly the axes asked for, and gain
+            no batch axis.
+    """
+
+    framework: Framework
+    batched: bool
+    index: Callable[[Array, Any], Array]
+    """``array[key]``, in the framework's quickest way."""
+    _first: Array = None
+    _later: tuple[tuple[Any, ...], ...] = ()
+
+    def __init__(self, flat: bool = False) -> None:
+        self.flat = flat
+
+    def points(self, name: str, value: Any) -> Array:
+        """``(B, N, 3 to 16)`` coordinates."""
+        return self._check_table(name, self.array(name, value, ("N", 3)), "N", 3)
+
+    def boxes(self, name: str, value: Any) -> Array:
+        """``(B, M, 7 to 16)`` boxes."""
+        return self._check_table(name, self.array(name, value, ("M", 7)), "M", 7)
+
+    def _check_table(self, name: str, array: Array, rows: str, columns: int) -> Array:
+        height, width = array.shape[-2], array.shape[-1]
+        if height is None or width is None:
+            self.later(self._check_table, name, array, rows, columns)
+        if width is not None and not columns <= width <= _MAX_COLUMNS:
+            raise ValueError(
+                f"`{name}` must have shape {self._spell((rows, columns))}, with at most "
+                f"{_MAX_COLUMNS} columns, got {self.shape(array)}. If it is channels-first, swap "
+                f"its last two axes. If it has features, pass only its first {columns} columns."
+            )
+        if height is not None and checks.known(height > _MAX_ROWS):
+            raise ValueError(f"`{name}` may have {_MAX_ROWS:,} rows at most, got {height:,}.")
+        return array
+
+    def array(self, name: str, value: Any, axes: Sequence[str | int] | None) -> Array:
+        """Real numbers. `axes` names the axes after the batch; None allows any number of them."""
+        first = self._first
+        if first is not None and type(value) is type(first):
+            framework = self.framework
+            array = framework.adopt(value)
+        else:
+            framework, array = _adopt(name, value)
+        if framework.dtype(array) not in _REALS:
+            got = _kind(value, framework.dtype(array))
+            raise TypeError(f"`{name}` must be an array of real numbers, got {got}.")
+        extra = 0 if axes is None else len(array.shape) - len(axes)
+        if axes is not None and not 0 <= extra <= (0 if self.flat else 1):
+            raise ValueError(
+                f"`{name}` must have shape {self._spell(axes)}, got {tuple(array.shape)}."
+            )
+        if first is None:
+            self._leader, self._first, self.batched = name, array, extra > 0
+            self.framework, self._device = framework, framework.device(array)
+            self.index = getattr(framework, "index", getitem)
+        else:
+            if framework is not self.framework or framework.device(array) != self._device:
+                self._check_place(name, framework, array)
+            if extra or self.batched:
+                self._check_batch(name, array, first, axes)
+        return array if self.batched or self.flat else self.index(array, None)
+
+    def integers(
+        self, name: str, value: Any, axes: Sequence[str | int] | None = (), dtype: str = "int64"
+    ) -> Array:
+        """Integers as `dtype`, which may also be given as Python or NumPy values."""
+        first = self._first
+        if first is not None and hasattr(self.framework, "stage") and framework_of(value) is numpy:
+            value = self.framework.stage(value, first)
+        framework, array = _adopt(name, value)
+        given = framework.dtype(array)
+        if given not in _INTEGERS and 0 not in tuple(array.shape):  # NumPy makes floats of []
+            raise TypeError(f"`{name}` must hold integers, got {_kind(value, given)}.")
+        if given != dtype:
+            array = framework.cast(array, dtype)
+        if framework is numpy and first is not None:
+            array = self.framework.upload(array.copy(), first)  # it may be a reversed view
+        return self.array(name, array, axes)
+
+    def lengths(self, name: str, value: Any) -> Array | None:
+        """``(B,)`` counts of valid rows, or None."""
+        return None if value is None else self.integers(name, value)
+
+    def offsets(self, name: str, value: Any, stacked: Array) -> Array:
+        """``(B + 1,)`` int64: where each cloud begins in `stacked`, and where the last one ends.
+
+        Python and NumPy values are checked. Kernels clamp those that were on a device.
+        """
+        offsets = self.integers(name, value, ("B + 1",))
+        if checks.known(offsets.shape[0] == 0):
+            raise ValueError(f"`{name}` must have shape (B + 1,), got (0,).")
+        if framework_of(value) is numpy:
+            _check_offsets(name, value if isinstance(value, list) else [*value], stacked.shape[0])
+        return offsets
+
+    def _spell(self, axes: Sequence[str | int]) -> str:
+        return _tuple(axes) if self.flat else f"{_tuple(axes)} or {_tuple(('B', *axes))}"
+
+    def _check_place(self, name: str, framework: Framework, array: Array) -> None:
+        if framework is not self.framework:
+            raise TypeError(
+                f"`{name}` must be a {self.framework.NAME} array like `{self._leader}`, "
+                f"got a {framework.NAME} one."
+            )
+        device = framework.device(array)
+        if _differ(device, self._device):
+            raise ValueError(
+                f"`{name}` must be on {self._device} like `{self._leader}`, "
+                f"got an array on {device}."
+            )
+
+    def _check_batch(
+        self, name: str, array: Array, first: Array, axes: Sequence[str | int] | None
+    ) -> None:
+        shape = array.shape
+        batched = self.batched and len(shape) > 0 if axes is None else len(shape) > len(axes)
+        if batched != self.batched or (batched and _differ(shape[0], first.shape[0])):
+            batch = (first.shape[0],) if self.batched else ()
+            wanted = _tuple((*batch, *(("...",) if axes is None else axes)))
+            raise ValueError(
+                f"`{name}` must have shape {wanted} to go with `{self._leader}` of shape "
+                f"{tuple(first.shape)}, got {tuple(shape)}. A call's arrays all have the "
+                f"same batch size, or no batch axis."
+            )
+        if batched and (shape[0] is None or first.shape[0] is None):
+            self.later(self._check_batch, name, array, first, axes)
+
+    def same_rows(self, name: str, array: Array, other_name: str, other: Array) -> None:
+        """Check that `array` has a row for each row of `other`."""
+        axis = 0 if self.flat else 1
+        rows, other_rows = array.shape[axis], other.shape[axis]
+        if rows is None or other_rows is None:
+            self.later(self.same_rows, name, array, other_name, other)
+        elif rows != other_rows:
+            raise ValueError(
+                f"`{name}` must have as many rows as `{other_name}`, {other_rows}, "
+                f"got shape {self.shape(array)}."
+            )
+
+    def later(self, check: Callable[..., None], *arguments: Any) -> None:
+        """Call a check of unknown sizes each time the traced program runs, before the kernel.
+
+        Kernels trust their shapes. The check sees nothing of an array but its ``shape``.
+        """
+        self._later += ((check, *arguments),)
+
+    def shape(self, array: Array) -> tuple[int, ...]:
+        """An array's shape as the caller gave it."""
+        return tuple(array.shape)[0 if self.batched or self.flat else 1 :]
+
+    def promoted(self, *arrays: Array) -> str:
+        """The float type that holds all of these arrays. Integers count as float32."""
+        names = [*map(self.framework.dtype, arrays)]
+        if "float64" in names:
+            return "float64"
+        return names[0] if names[0] in _FLOATS and len(set(names)) == 1 else "float32"
+
+    def cast(self, array: Array, dtype: str) -> Array:
+        """The array in the type `dtype`, copied only if it has another."""
+        return array if self.framework.dtype(array) == dtype else self.framework.cast(array, dtype)
+
+    def geometry(self, *arrays: Array) -> Sequence[Array]:
+        """The arrays in float32, or in float64 if one of them is."""
+        names = [*map(self.framework.dtype, arrays)]
+        dtype = "float64" if "float64" in names else "float32"
+        if names.count(dtype) == len(names):
+            return arrays
+        return [self.cast(array, dtype) for array in arrays]
+
+    def run(self, operator: Operator, *arguments: Any, keep: int | None = None) -> Sequence[Array]:
+        """An operator's results, or the first `keep` of them, batched like the caller's arrays."""
+        if self._later:
+            with self.framework.checked(self._later):  # type: ignore[attr-defined]
+                results = self.framework.run(operator, *arguments)[:keep]
+        else:
+            results = self.framework.run(operator, *arguments)[:keep]
+        return results if self.batched or self.flat else [self.index(r, 0) for r in results]
+
+    def run_trimmed(self, operator: Operator, *arguments: Any) -> Sequence[Array]:
+        """As `run`, with the results cut as ``operator.trim`` says. It waits for the device."""
+        assert operator.trim
+        trimmed, count, advice = operator.trim
+        results = self.run(operator, *arguments)
+        rows = slice(self.framework.length(results[count], results[trimmed[0]].shape[0], advice))
+        return [self.index(r, rows) if at in trimmed else r for at, r in enumerate(results)]
+
+
+def _check_offsets(name: str, offsets: Sequence[int], size: int | None) -> None:
+    rising = all(offsets[at] <= offsets[at + 1] for at in range(len(offsets) - 1))
+    if offsets[0] != 0 or not rising or (size is not None and offsets[-1] != size):
+        shown = ", ".join(map(str, offsets[:8])) + ", ..." * (len(offsets) > 8)
+        raise ValueError(
+            f"`{name}` must rise from 0 to the number of rows, {size}, got [{shown}]. For clouds "
+            f"of 3 and 5 rows it is [0, 3, 8]."
+        )
+
+
+def _adopt(name: str, value: Any) -> tuple[Framework, Array]:
+    framework = framework_of(value)
+    try:
+        return framework, framework.adopt(value)
+    except ValueError as error:
+        raise ValueError(f"`{name}` must be a rectangular array: {error}") from None
+
+
+def _kind(value: Any, dtype: str) -> str:
+    return "None" if value is None else f"{type(value).__name__} of type {dtype}"
+
+
+def _differ(value: Any, other: Any) -> bool:
+    return value is not None and other is not None and value != other
+
+
+def _tuple(axes: Sequence[str | int]) -> str:
+    return f"({', '.join(map(str, axes))}{',' if len(axes) == 1 else ''})"

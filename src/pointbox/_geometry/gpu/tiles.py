@@ -1,0 +1,178 @@
+"""Cuts clouds into compact tiles on a GPU, by sorting them along a Hilbert curve."""
+
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from ..._primitives.gpu.sort import highest_first
+from ..._runtime.gpu.jit import Kernel, ceil_div
+from ..._runtime.gpu.lanes import INF, clamp, nan_like, valid_rows
+from .points import load_points, squared
+
+# Up to this many points, a grid of 1,024 cells a side is fine enough, and its codes sort twice as
+# fast as those of a million cells a side.
+_COARSE = 2**17
+GROUP = tl.constexpr(1024)  # points in a group of tiles
+_SAMPLE = tl.constexpr(64)  # points that place the grid
+
+
+class Tiles(NamedTuple):
+    """Sorted clouds, each of `total` tiles and `groups` groups of tiles."""
+
+    total: int
+    groups: int
+    xyz: Tensor
+    """``(B, 3, total * tile)``. NaN for non-finite points and padding, which come last."""
+    rows: Tensor
+    """``(B, total * tile)`` int32: each point's row in its cloud, or beyond the cloud's end."""
+    bounds: Tensor
+    """``(B, 6, total + groups)``: the lowest x, y, z and the highest, of tiles and of groups."""
+    earliest: Tensor
+    """``(B, total + groups)`` int32: the lowest index in each."""
+
+
+def make_tiles(points: Tensor, lengths: Tensor | None, tile: int) -> Tiles:
+    """Tiles of `tile` points, a power of two, from contiguous clouds that are not empty."""
+    batch, size, width = points.shape
+    coarse = size <= _COARSE
+    codes = points.new_empty((batch, size), dtype=torch.int32 if coarse else torch.int64)
+    total, groups = ceil_div(size, tile), ceil_div(size, GROUP.value)
+    _encode(batch * groups, points, lengths, codes, size, width, 10 if coarse else 20, num_warps=8)
+    order = highest_first(codes)
+    arrays = (
+        points.new_empty((batch, 3, total * tile)),
+        points.new_empty((batch, total * tile), dtype=torch.int32),
+        points.new_empty((batch, 6, total + groups)),
+        points.new_empty((batch, total + groups), dtype=torch.int32),
+    )
+    _cut(batch * groups, points, lengths, order, *arrays, size, width, tile, num_warps=8)
+    return Tiles(total, groups, *arrays)
+
+
+@triton.jit
+def load_tile(xyz, slot, slots):
+    """The points at `slot` of one cloud's `Tiles.xyz`, which has `slots` in all."""
+    return tl.load(xyz + slot), tl.load(xyz + slots + slot), tl.load(xyz + slots + slots + slot)
+
+
+@triton.jit
+def load_bounds(bounds, node, nodes):
+    """Some tiles' or groups' bounds, from one cloud's `Tiles.bounds`, which has `nodes` in all."""
+    row = bounds + clamp(node, 0, nodes - 1)
+    return [tl.load(row + side * nodes) for side in (0, 1, 2, 3, 4, 5)]
+
+
+@triton.jit
+def gap(bounds, x, y, z):
+    """A squared distance that is at most that of any point within the bounds, to the last bit."""
+    return squared(
+        tl.maximum(tl.maximum(bounds[0] - x, x - bounds[3]), 0),
+        tl.maximum(tl.maximum(bounds[1] - y, y - bounds[4]), 0),
+        tl.maximum(tl.maximum(bounds[2] - z, z - bounds[5]), 0),
+    )
+
+
+@Kernel
+def _encode(points, lengths, codes, size: tl.int32, width: tl.int64, LEVELS: tl.constexpr):
+    """Each point's place on the curve. The grid spans four times the bulk of a sample."""
+    blocks = tl.cdiv(size, GROUP)
+    scene = (tl.program_id(0) // blocks).to(tl.int64)
+    points += scene * size * width
+    length = valid_rows(lengths, scene, size)
+    # Steps of the golden ratio stay out of phase with a scanner's rings.
+    row = ((tl.arange(0, _SAMPLE) * 40503 % 65536).to(tl.int64) * length) >> 16
+    x, y, z, real = load_points(points + row * width, row < length)
+    middle_x, extent_x = _bulk(x, real)
+    middle_y, extent_y = _bulk(y, real)
+    middle_z, extent_z = _bulk(z, real)
+    scale = 0.25 / tl.maximum(tl.maximum(extent_x, extent_y), tl.maximum(extent_z, 1e-30))
+
+    point = tl.program_id(0) % blocks * GROUP + tl.arange(0, GROUP)
+    x, y, z, real = load_points(points + point * width, point < length)
+    code = _hilbert(
+        _cell((x - middle_x) * scale, LEVELS),
+        _cell((y - middle_y) * scale, LEVELS),
+        _cell((z - middle_z) * scale, LEVELS),
+        tl.zeros((GROUP,), codes.dtype.element_ty),
+        LEVELS,
+    )
+    tl.store(codes + scene * size + point, tl.where(real, code, -1), point < size)
+
+
+@triton.jit
+def _bulk(x, real):
+    """The middle and the extent of the real values, less a sixteenth at each end."""
+    spare = tl.sum(real.to(tl.int32), 0) // 16
+    below = tl.sum((real[:, None] & (x[:, None] <= x[None, :])).to(tl.int32), 0)
+    above = tl.sum((real[:, None] & (x[:, None] >= x[None, :])).to(tl.int32), 0)
+    low = tl.min(tl.where(real & (below > spare), x, INF), 0)
+    high = tl.max(tl.where(real & (above > spare), x, -INF), 0)
+    return 0.5 * low + 0.5 * high, high - low
+
+
+@triton.jit
+def _cell(offset, LEVELS: tl.constexpr):
+    # Off centre, so that the curve's coarsest cut does not run along the ground.
+    return clamp((offset + 0.45) * (1 << LEVELS), 0, (1 << LEVELS) - 1).to(tl.int32)
+
+
+@triton.jit
+def _hilbert(x, y, z, code, LEVELS: tl.constexpr):
+    """At each level, note the octant and turn the finer levels to suit it. That is a Gray code."""
+    for step in range(LEVELS):
+        level = LEVELS - 1 - step
+        finer = (1 << level) - 1
+        in_x, in_y, in_z = (x >> level) & 1, (y >> level) & 1, (z >> level) & 1
+        code = (code << 3) | (in_x << 2) | (in_y << 1) | in_z
+        x ^= finer * in_x
+        swap = (x ^ y) & finer * (1 - in_y)
+        x, y = x ^ swap ^ finer * in_y, y ^ swap
+        swap = (x ^ z) & finer * (1 - in_z)
+        x, z = x ^ swap ^ finer * in_z, z ^ swap
+    for step in tl.static_range(5 if LEVELS <= 10 else 6):
+        code ^= code >> (1 << step)
+    return code
+
+
+@Kernel
+def _cut(
+    points,
+    lengths,
+    order,
+    xyz,
+    index,
+    bounds,
+    earliest,
+    size: tl.int32,
+    width: tl.int64,
+    TILE: tl.constexpr,
+):
+    """Copy one group's points in the curve's order, and bound them."""
+    total, groups = tl.cdiv(size, TILE), tl.cdiv(size, GROUP)
+    scene, group = (tl.program_id(0) // groups).to(tl.int64), tl.program_id(0) % groups
+    tile = group * (GROUP // TILE) + tl.arange(0, GROUP // TILE)
+    slot = tile[:, None] * TILE + tl.arange(0, TILE)[None, :]
+    slots, nodes = total.to(tl.int64) * TILE, total + groups
+    row = tl.load(order + scene * size + slot, slot < size, size).to(tl.int32)
+    tl.store(index + scene * slots + slot, row, slot < slots)
+    _store_least(earliest + scene * nodes, row, 1, tile, total, group)
+    present = row < valid_rows(lengths, scene, size)
+    point = load_points(points + (scene * size + row) * width, present)
+    real = point[3]
+    for axis in tl.static_range(3):
+        x = point[axis]
+        out = xyz + (3 * scene + axis) * slots + slot
+        tl.store(out, tl.where(real, x, nan_like(x)), slot < slots)
+        low = bounds + (6 * scene + axis) * nodes
+        _store_least(low, tl.where(real, x, INF), 1, tile, total, group)
+        _store_least(low + 3 * nodes, tl.where(real, -x, INF), -1, tile, total, group)
+
+
+@triton.jit
+def _store_least(row, values, sign, tile, total, group):
+    least = tl.min(values, 1)
+    tl.store(row + tile, sign * least, tile < total)
+    tl.store(row + total + group, sign * tl.min(least, 0))

@@ -1,0 +1,1 @@
+"""Geometry in Array API code."""

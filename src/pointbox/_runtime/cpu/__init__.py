@@ -1,0 +1,1 @@
+"""Numba's cache, SIMD and threads."""

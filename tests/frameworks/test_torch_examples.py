@@ -1,0 +1,36 @@
+"""The PyTorch examples run, and learn."""
+
+import multiprocessing
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+from backends import require
+
+torch = require("torch")
+
+from torch_steps import python  # noqa: E402
+
+BRIEFLY = ["examples/train_refiner.py", "--cpu", "--scans=1", "--workers=1"]
+
+
+def test_a_box_is_fitted():
+    names = runpy.run_path(str(Path(__file__).parents[2] / "examples/fit_box_torch.py"))
+    torch.testing.assert_close(names["box"], names["target"], rtol=0, atol=0.01)
+
+
+def assert_learns(report):
+    first, *_, last = (float(loss) for loss in re.findall(r"loss ([\d.]+)", report))
+    assert last < 0.9 * first, report
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+def test_refiner_learns_on_two_ranks_with_forked_workers():
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+    torchrun.append("--local-addr=127.0.0.1")
+    assert_learns(python(*torchrun, *BRIEFLY, "--epochs=3", "--steps=20", "--start-method=fork"))
+
+
+def test_refiner_learns_with_spawned_workers():
+    assert_learns(python(*BRIEFLY, "--epochs=3", "--steps=20", "--start-method=spawn"))

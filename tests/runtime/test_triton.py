@@ -1,0 +1,77 @@
+"""The Triton kernels compile for GPUs that are not here, and their large paths work when small."""
+
+import ast
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import oracles
+import pytest
+from backends import BACKENDS, require
+from numpy.testing import assert_array_equal
+from scenes import scan
+
+import pointbox
+
+PACKAGE = Path(pointbox.__file__).parent
+
+
+def kernel_names():
+    for path in PACKAGE.rglob("*.py"):
+        module = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+        for node in ast.parse(path.read_text()).body:
+            if "Kernel" in map(ast.unparse, getattr(node, "decorator_list", ())):
+                yield f"{module} {node.name}"
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90", "gfx942"])
+def test_every_kernel_compiles(target):
+    require("triton")
+    environment = {**os.environ, "TRITON_INTERPRET": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, Path(__file__).parents[1] / "support/cross_compile.py", target]
+    command += ["--float64"] * (target == "sm_90")
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert set(done.stdout.splitlines()) == {f"{target} {name}" for name in kernel_names()}
+
+
+@pytest.fixture(params=[name for name in ("interpreter", "cuda") if name in BACKENDS])
+def triton_ops(request):
+    BACKENDS[request.param].prepare()
+    return BACKENDS[request.param]
+
+
+@pytest.mark.parametrize("kind", ["scan", "grid", "few_distinct"])
+def test_parallel_sampling_of_small_clouds(triton_ops, monkeypatch, kind):
+    monkeypatch.setattr("pointbox._ops.sampling.gpu._ONE_BY_ONE", {})
+    cloud = scan(150, np.float32)
+    if kind == "grid":
+        cloud[:] = np.indices((6, 5, 5)).reshape(3, -1).T
+    elif kind == "few_distinct":
+        cloud = cloud[np.arange(150) % 9]
+        cloud[4::11] = np.nan
+    clouds, lengths = np.stack([cloud, cloud[::-1]]), [150, 20]
+    got = triton_ops.furthest_point_sample(clouds, 24, lengths=lengths, start=4)
+    for picks, points, length in zip(got, clouds, lengths, strict=True):
+        assert_array_equal(picks, oracles.sample(points[:length], 24, 4)[0])
+
+
+def test_suppression_in_small_chunks(triton_ops, monkeypatch):
+    monkeypatch.setattr("pointbox._ops.suppression.gpu._WORDS", 1)
+    rng = np.random.default_rng(0)
+    boxes = (rng.random((90, 7)) * [20, 20, 1, 4, 4, 4, 3] + [0, 0, 0, 1, 1, 1, 0]).astype("f4")
+    scores = rng.random(90).astype("f4")
+    assert_array_equal(triton_ops.nms3d(boxes, scores, 0.1), oracles.suppress(boxes, scores, 0.1))
+
+
+def test_tiled_search_of_a_small_cloud(triton_ops, monkeypatch):
+    monkeypatch.setattr("pointbox._ops.neighbours.gpu._FEW_POINTS", 0)
+    points = np.random.default_rng(0).integers(0, 8, (200, 3)).astype("f4")
+    squared = ((points[:6, None] - points) ** 2).sum(-1)
+    assert_array_equal(
+        triton_ops.knn(points, points[:6], 5)[0], squared.argsort(1, "stable")[:, :5]
+    )
+    in_ball = (squared >= 16).argsort(1, "stable")[:, :5]
+    assert_array_equal(triton_ops.ball_query(points, points[:6], 4.0, 5)[0], in_ball)

@@ -1,0 +1,80 @@
+"""What the tests of JAX, TensorFlow and CuPy share."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import textwrap
+from functools import cache
+from unittest import mock
+
+import numpy as np
+from scenes import features, street
+
+import pointbox
+from pointbox._core.operator import Operator
+
+_POINTS, _BOXES = street(16, 3, margin=0.5)
+_INDICES = [[0, 2, 2], [3, -1, 0]]
+_NEAR = _BOXES + np.float32([0.3, 0.2, 0.25, 0.1, -0.1, 0.2, 0.15])
+
+
+def _pool(points, values, boxes):
+    options = {"lengths": 14, "margin": 0.5}
+    return pointbox.roipoint_pool3d(points, values, boxes, 5, **options).pooled
+
+
+DIFFERENTIABLE = {
+    "pooling": (_pool, [_POINTS, features(16, 2), _BOXES]),
+    "iou": (pointbox.boxes_iou3d, [_BOXES[None], _NEAR[None]]),
+    "aligned": (lambda a, b: pointbox.boxes_overlap_bev(a, b, aligned=True), [_BOXES, _NEAR]),
+    "gather": (lambda values: pointbox.gather_points(values, _INDICES), [features(4, 3)]),
+    "interpolate": (
+        lambda values, weights: pointbox.interpolate_points(values, _INDICES, weights),
+        [features(4, 5), features(2, 3)],
+    ),
+    "corners": (pointbox.box_corners, [_BOXES]),
+}
+"""Functions with gradients, and their float32 arguments."""
+
+
+def weighted_sum(result, convert=np.asarray, total=np.sum):
+    """A loss in which each element counts differently."""
+    return total(result * convert(features(*result.shape)))
+
+
+@cache
+def expected_gradients(name):
+    """Central differences of the `weighted_sum`, in NumPy and float64."""
+    function, arrays = DIFFERENTIABLE[name]
+    arrays = [np.array(array, float) for array in arrays]
+    gradients = [np.zeros_like(array) for array in arrays]
+    for array, gradient in zip(arrays, gradients, strict=True):
+        for place, value in np.ndenumerate(array.copy()):
+            for step in (1e-6, -1e-6):
+                array[place] = value + step
+                gradient[place] += weighted_sum(function(*arrays)) / (2 * step)
+            array[place] = value
+    assert gradients[0].any()
+    return gradients
+
+
+@contextlib.contextmanager
+def kernels_used():
+    """Gives a list that fills with the backend of each kernel run, on any thread."""
+    used, lookup = [], Operator.kernel
+
+    def spy(operator, backend):
+        used.append(backend)
+        return lookup(operator, backend)
+
+    with mock.patch.object(Operator, "kernel", spy):
+        yield used
+
+
+def python(script):
+    """Run a script in a new process, which must succeed."""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-c", textwrap.dedent(script)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stdout + done.stderr

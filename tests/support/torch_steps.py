@@ -1,0 +1,95 @@
+"""A model that calls every fixed-shape function, for the tests of what PyTorch does to models."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from backends import fields
+from scenes import features, proposals
+
+import pointbox
+
+
+class Inputs(NamedTuple):
+    points: Any
+    features: Any
+    boxes: Any
+    scores: Any
+    lengths: Any
+    indices: Any
+
+
+def inputs(size=24, count=6, batch=2, seed=0, device="cpu", grad=False):
+    """`batch` scenes of `size` points around `count` boxes."""
+    rng = np.random.default_rng(seed)
+    boxes, scores = proposals(batch * count, seed=seed)
+    boxes, scores = boxes.reshape(batch, count, 7), scores.reshape(batch, count)
+    points = boxes[:, rng.integers(0, count, size), :3] + rng.normal(0, 0.5, (batch, size, 3))
+    floats = np.float32(points), features(batch, size, 5) + seed, boxes, scores
+    integers = size - rng.integers(0, 5, batch), rng.integers(-1, size, (batch, count, 3))
+    return Inputs(
+        *(torch.tensor(array, device=device, requires_grad=grad) for array in floats),
+        *(torch.tensor(array, device=device) for array in integers),
+    )
+
+
+STEPS = {
+    "sample": lambda x: pointbox.furthest_point_sample(
+        x.points, x.points.shape[1] // 4, lengths=x.lengths, return_distances=True
+    ),
+    "sample_features": lambda x: pointbox.furthest_feature_sample(x.features, 4, start=1),
+    "sample_matrix": lambda x: pointbox.furthest_point_sample_with_dist(
+        x.scores[:, None] - x.scores[..., None], 3, start=x.indices[:, 0, 0]
+    ),
+    "pool": lambda x: pointbox.roipoint_pool3d(
+        x.points, x.features, x.boxes, 4, margin=0.25, canonical=True, return_indices=True
+    ),
+    "first_box": lambda x: pointbox.points_in_boxes(x.points, x.boxes),
+    "all_boxes": lambda x: pointbox.points_in_boxes_all(x.points[0], x.boxes[0]),
+    "pairwise": lambda x: pointbox.boxes_iou_bev(x.boxes, x.boxes + 0.125),
+    "aligned": lambda x: pointbox.boxes_iou3d(x.boxes[0], x.boxes[0] + 0.125, aligned=True),
+    "suppress": lambda x: pointbox.nms3d_padded(
+        x.boxes, x.scores, 0.3, x.boxes.shape[1], labels=x.indices[..., 0] % 2
+    ),
+    "ball": lambda x: pointbox.ball_query(x.points, x.boxes, 1.0, 3, lengths=x.lengths),
+    "nearest": lambda x: pointbox.knn(x.points, x.boxes, 3),
+    "gather": lambda x: pointbox.gather_points(x.features, x.indices),
+    "blend": lambda x: pointbox.interpolate_points(x.features, x.indices, x.boxes[..., 3:6]),
+    "corners": lambda x: pointbox.box_corners(
+        pointbox.convert_boxes(x.boxes, "bottom_center", "pointbox")
+    ),
+}
+
+
+def model(*tensors):
+    return [array for step in STEPS.values() for array in fields(step(Inputs(*tensors)))]
+
+
+def with_gradients(results, given):
+    """The results, then the gradients of a loss made of all those that can have one."""
+    losses = [result.sin().sum() for result in results if result.requires_grad]
+    found = torch.autograd.grad(losses, given[:4], allow_unused=True) if losses else ()
+    # A compiled graph gives zeros where eager code gives no gradient, as it does for the scores.
+    return [*(r.detach() for r in results), *(g for g in found[:3] if g is not None)]
+
+
+def assert_equal(got, wanted):
+    torch.testing.assert_close(got, wanted, rtol=0, atol=0)
+
+
+def python(*arguments):
+    """What a new Python process prints, in the project's folder. It must succeed."""
+    done = subprocess.run(
+        [sys.executable, *arguments],
+        cwd=Path(__file__).parents[2],
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == 0, done.stdout[-5000:] + done.stderr[-5000:]
+    return done.stdout
