@@ -1,45 +1,16 @@
 """`activate` and ``pointbox run``, on made-up clients. Each runs in a process of its own."""
 
-import os
-import subprocess
 import sys
-import textwrap
-from pathlib import Path
 
 import pytest
 from backends import require
 
-import pointbox
 from pointbox.compat import activate
 
 # A module that is served whole and needs no PyTorch, so that these processes start quickly.
 PROBE = "from pcdet.ops.bev_pool import bev_pool_ext"
 ACTIVATE = "import pointbox.compat; pointbox.compat.activate('openpcdet')"
 RUN = ("-m", "pointbox", "run")
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write(name, text=""):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(textwrap.dedent(text), "utf-8")
-
-    write("pcdet/__init__.py", "from .version import __version__")
-    write("pcdet/ops/bev_pool/__init__.py")
-    return write
-
-
-@pytest.fixture
-def python(tmp_path, write):
-    def python(*arguments, status=0):
-        paths = [tmp_path, Path(pointbox.__file__).parents[1], os.environ.get("PYTHONPATH", "")]
-        env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
-        command = [sys.executable, *arguments]
-        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
-        assert done.returncode == status, done.stderr
-        return (done.stderr if status else done.stdout).strip()
-
-    return python
 
 
 def test_mmcvs_wrappers_are_replaced_before_anything_binds_them(write, python):
@@ -142,3 +113,8 @@ def test_run_says_what_it_cannot_start(python):
     assert "Name a program" in python(*RUN, status=1)
     assert "Cannot run no-such-program" in python(*RUN, "no-such-program", status=1)
     assert "absent.py" in python(*RUN, "absent.py", status=2)
+
+
+def test_run_takes_a_module(write, python):
+    write("tools/train.py", f"import sys; {PROBE}; print(__name__, sys.argv[1:])")
+    assert python(*RUN, "-m", "tools.train", "-m", "-h") == "__main__ ['-m', '-h']"

@@ -1,6 +1,7 @@
 """Run a program on pointbox's drop-ins, with no edit to it.
 
-The program is a Python script, or a command that starts Python, such as torchrun or a shell script.
+The program is a Python script or module, or a command that starts Python, such as torchrun or a
+shell script.
 """
 
 import argparse
@@ -17,7 +18,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--compat",
         action="append",
         choices=CLIENTS,
-        help="serve only this library; may be repeated (default: whichever gets imported)",
+        help="serve only this library, even in place of an installed one; may be repeated "
+        "(default: whichever gets imported)",
+    )
+    parser.add_argument(
+        "-m",
+        dest="module",
+        action="store_true",
+        help="the program is a module, as with python -m",
     )
     parser.add_argument("program", nargs=argparse.REMAINDER, help="script.py and its arguments")
 
@@ -27,8 +35,10 @@ def run(arguments: argparse.Namespace) -> None:
     if not command:
         raise UserError("Name a program, as in `pointbox run train.py config.py`.")
     for name in arguments.compat or CLIENTS:
-        activate_in_children(name)
-    if command[0].endswith(".py"):
+        activate_in_children(name, named=bool(arguments.compat))
+    if arguments.module:
+        command = [sys.executable, "-m", *command]
+    elif command[0].endswith(".py"):
         command = [sys.executable, *command]
     try:
         if sys.platform == "win32":  # it cannot replace a process

@@ -2,6 +2,7 @@
 
 To add a client, give it a line in `CLIENTS` and write ``_<name>/hooks.py``, which defines the
 `_importing.Hooks` named ``HOOKS``. That module imports no framework until a hook runs.
+docs/internals/drop-ins.md has an example.
 """
 
 import os
@@ -13,10 +14,10 @@ from .._core import checks
 from ._importing import Hooks
 
 CLIENTS = {
-    # The name that users give: the package that they import.
-    "mmcv": "mmcv",
-    "open3d": "open3d",
-    "openpcdet": "pcdet",
+    # The name that users give: the module that has its hooks.
+    "mmcv": "._mmcv.hooks",
+    "open3d": "._open3d.hooks",
+    "openpcdet": "._openpcdet.hooks",
 }
 
 _VARIABLE = "_POINTBOX_CLIENTS"  # read by _startup/sitecustomize.py
@@ -28,6 +29,7 @@ def activate(name: str) -> None:
 
     It also holds in Python processes started later, such as data-loader workers and ``torchrun``
     ranks, which inherit it through the environment. It may be repeated, and writes no file.
+    A library that pointbox supplies whole replaces an installed one only if it is named here.
 
     Args:
         name: ``"mmcv"``, ``"open3d"`` or ``"openpcdet"``.
@@ -36,25 +38,46 @@ def activate(name: str) -> None:
         RuntimeError: The library's operators have been imported already.
     """
     checks.choice("name", name, tuple(CLIENTS))
-    hooks: Hooks = import_module(f"{__package__}._{name}.hooks").HOOKS
+    install(CLIENTS[name], named=True)
+    activate_in_children(name, named=True)
+
+
+def install(source: str, named: bool) -> Hooks:
+    """Put the hooks of the module `source` in place, in this process."""
+    hooks = _hooks(source)
+    if missed := hooks.missed(named):
+        raise RuntimeError(
+            f"It is too late to activate {_name(source)!r}: `{missed[0]}` has been imported, and "
+            f"its users hold its own operators. Move this call above the other imports, or "
+            f"start the program with `pointbox run`. In a notebook, restart the kernel."
+        )
+    hooks.named |= named
     if hooks not in sys.meta_path:
-        for module in hooks.modules():
-            if module in sys.modules:
-                raise RuntimeError(
-                    f"It is too late to activate {name!r}: `{module}` has been imported, and its "
-                    f"users hold its own operators. Move this call above the other imports, or "
-                    f"start the program with `pointbox run`. In a notebook, restart the kernel."
-                )
         sys.meta_path.insert(0, hooks)
-    activate_in_children(name)
+    for other in hooks.needs:
+        install(CLIENTS[other], named=False)
+    return hooks
 
 
-def activate_in_children(name: str) -> None:
+def activate_in_children(name: str, named: bool) -> None:
     """Make every Python started from now on activate `name` when it imports that client."""
-    _prepend(_VARIABLE, f"{CLIENTS[name]}={name}")
-    _prepend("PYTHONPATH", _STARTUP)
+    hooks = _hooks(CLIENTS[name])
+    for package in sorted({module.partition(".")[0] for module in hooks.modules()}):
+        _include(_VARIABLE, f"{package},{CLIENTS[name]},{'named' if named else ''}")
+    _include("PYTHONPATH", _STARTUP)
+    for other in hooks.needs:
+        activate_in_children(other, named=False)
 
 
-def _prepend(variable: str, entry: str) -> None:
+def _hooks(source: str) -> Hooks:
+    hooks: Hooks = import_module(source, __package__).HOOKS
+    return hooks
+
+
+def _name(source: str) -> str:
+    return next((name for name in CLIENTS if CLIENTS[name] == source), source)
+
+
+def _include(variable: str, entry: str) -> None:
     entries = os.environ[variable].split(os.pathsep) if os.environ.get(variable) else []
     os.environ[variable] = os.pathsep.join(dict.fromkeys([entry, *entries]))

@@ -1,17 +1,21 @@
 """Changes a client's modules as they are imported, before anything can bind their names."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
+from importlib.metadata import DistributionFinder
 from importlib.util import module_from_spec
 from types import ModuleType
 from typing import Any, NoReturn
 
-Hook = Callable[[ModuleType], None]
-"""Sets names in the module that it is given."""
+from ._packages import Hook, Metadata, Package
+
+__all__ = ["Hook", "Hooks", "Package", "copy_from", "missing"]
 
 
 @dataclass(eq=False)
@@ -23,32 +27,97 @@ class Hooks(MetaPathFinder):
         stand_ins: Each fills a new module in place of a compiled one, which need not exist. Names
             that it leaves out come from the compiled module, or else raise when they are called.
             The new module's ``_compiled`` is the compiled one, or None.
+        packages: Each is supplied where it is missing, and replaces an installed one if `named`.
+        needs: Other clients that this one imports. They are activated with it, but not `named`.
+        named: The user asked for this client by name.
     """
 
     patches: Mapping[str, Hook] = field(default_factory=dict)
     stand_ins: Mapping[str, Hook] = field(default_factory=dict)
+    packages: Sequence[Package] = ()
+    needs: Sequence[str] = ()
+    named: bool = field(default=False, init=False)
 
     def modules(self) -> list[str]:
-        """The modules that must not have been imported before these hooks are in place."""
-        return [*self.patches, *self.stand_ins]
+        """Every module whose import these hooks may change."""
+        whole = [name for package in self.packages for name in (package.name, *package.hidden_from)]
+        return [*self.patches, *self.stand_ins, *whole]
+
+    def missed(self, named: bool) -> list[str]:
+        """The modules that have been imported, and that activating would have changed."""
+        names = [] if self in sys.meta_path else [*self.patches, *self.stand_ins]
+        for package in self.packages if named and not self.named else ():
+            names += [*package.hidden_from, *([] if _is_supplied(package) else [package.name])]
+        return [name for name in names if sys.modules.get(name)]
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in self.patches and name not in self.stand_ins:
-            return None
-        specs = (other.find_spec(name, path) for other in sys.meta_path if other is not self)
-        spec = next(filter(None, specs), None)
+        for package in self.packages:
+            if name == package.name:
+                return package.spec(name) if self._supplies(package) else None
+            if name.startswith(f"{package.name}.") and _is_supplied(package):
+                return package.spec(name)
         if name in self.stand_ins:
-            return ModuleSpec(name, _StandIn(spec, self.stand_ins[name]), origin="pointbox")
-        if spec and spec.loader:
-            spec.loader = _Patcher(spec.loader, self.patches[name])
+            loader = _StandIn(self._original(name, path), self.stand_ins[name])
+            return ModuleSpec(name, loader, origin="pointbox")
+        hidden = [p.name for p in self.packages if name in p.hidden_from and self._hides(p)]
+        spec = self._original(name, path) if hidden or name in self.patches else None
+        if spec and spec.loader and hidden:
+            spec.loader = _Wrapped(spec.loader, partial(_without, hidden))
+        if spec and spec.loader and name in self.patches:
+            spec.loader = _Wrapped(spec.loader, self._patched)
         return spec
 
+    def find_distributions(self, context: DistributionFinder.Context) -> list[Metadata]:
+        """Answers for a package by name. A list of what is installed stays true."""
+        name = (context.name or "").lower().replace("-", "_")
+        return [Metadata(p) for p in self.packages if p.name.lower() == name and self._supplies(p)]
 
-class _Patcher(Loader):
-    def __init__(self, loader: Loader, hook: Hook) -> None:
-        self._loader, self._hook = loader, hook
+    def _original(self, name: str, path: Sequence[str] | None = None) -> ModuleSpec | None:
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        return next(filter(None, (finder.find_spec(name, path) for finder in later)), None)
+
+    def _supplies(self, package: Package) -> bool:
+        if self.named:
+            return True
+        original = self._original(package.name)
+        # A folder of that name with no `__init__.py`, such as a clone, has no loader.
+        return original is None or original.loader in (None, package)
+
+    def _hides(self, package: Package) -> bool:
+        return not self.named and self._supplies(package)
+
+    @contextmanager
+    def _patched(self, module: ModuleType) -> Iterator[None]:
+        yield
+        self.patches[module.__name__](module)
+
+
+def _is_supplied(package: Package) -> bool:
+    return getattr(sys.modules.get(package.name), "__loader__", None) is package
+
+
+@contextmanager
+def _without(packages: Sequence[str], module: ModuleType) -> Iterator[None]:
+    """Importing these packages fails, even if they have been imported already."""
+    imported = {name: sys.modules[name] for name in packages if name in sys.modules}
+    sys.modules.update(dict.fromkeys(packages))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in packages:
+            del sys.modules[name]
+        sys.modules.update(imported)
+
+
+class _Wrapped(Loader):
+    """Runs a client's own module inside a ``with`` block."""
+
+    def __init__(
+        self, loader: Loader, block: Callable[[ModuleType], AbstractContextManager[None]]
+    ) -> None:
+        self._loader, self._block = loader, block
 
     def __getattr__(self, name: str) -> Any:  # source and resources, for tracebacks and the like
         return getattr(self._loader, name)
@@ -57,8 +126,8 @@ class _Patcher(Loader):
         return self._loader.create_module(spec)
 
     def exec_module(self, module: ModuleType) -> None:
-        self._loader.exec_module(module)
-        self._hook(module)
+        with self._block(module):
+            self._loader.exec_module(module)
 
 
 class _StandIn(Loader):
