@@ -3,15 +3,42 @@
 docs/internals/algorithms.md has the method.
 """
 
+from typing import Any, NamedTuple
+
 import triton
 import triton.language as tl
 
 from ..._runtime.gpu.lanes import clamp, finite, lowest_bit, nan_like
 
 
+class Box(NamedTuple):
+    """Centres, half sizes and headings."""
+
+    x: Any
+    y: Any
+    z: Any
+    half_x: Any
+    half_y: Any
+    half_z: Any
+    yaw: Any
+
+
+class TurnedBox(NamedTuple):
+    """A `Box` with the cosine and sine of its yaw."""
+
+    x: Any
+    y: Any
+    z: Any
+    half_x: Any
+    half_y: Any
+    half_z: Any
+    cos: Any
+    sin: Any
+
+
 @triton.jit
 def load_box(row, present, MEASURE: tl.constexpr):
-    """Read boxes as ``(x, y, z, half_x, half_y, half_z, yaw), reach, broken``.
+    """Read boxes as ``box, reach, broken``.
 
     `reach` is the bounding circle's radius. It is NaN, so that nothing is near, for a box that is
     absent, empty or `broken`: not finite. z counts only if MEASURE is "3d", and yaw not if it is
@@ -33,15 +60,15 @@ def load_box(row, present, MEASURE: tl.constexpr):
     whole &= finite(half_x) & finite(half_y) & finite(half_z)
     solid = whole & (half_x > 0) & (half_y > 0) & (half_z > 0)
     reach = tl.where(solid, tl.sqrt(half_x * half_x + half_y * half_y), nan_like(x))
-    return (x, y, z, half_x, half_y, half_z, tl.where(solid, yaw, 0)), reach, ~whole
+    return Box(x, y, z, half_x, half_y, half_z, tl.where(solid, yaw, 0)), reach, ~whole
 
 
 @triton.jit
 def turn(box):
-    """The box with the cosine and sine of its yaw, in float64, in place of the yaw."""
+    """A `TurnedBox`, whose cosine and sine are in float64."""
     x, y, z, half_x, half_y, half_z, yaw = box
     yaw = yaw.to(tl.float64)
-    return x, y, z, half_x, half_y, half_z, tl.cos(yaw), tl.sin(yaw)
+    return TurnedBox(x, y, z, half_x, half_y, half_z, tl.cos(yaw), tl.sin(yaw))
 
 
 @triton.jit
@@ -56,27 +83,29 @@ def as_container(box, reach, margin):
     x, y, z, half_x, half_y, half_z, cos, sin = turn(box)
     x = tl.where(reach == reach, x, reach)
     grow = tl.full((), margin, x.dtype)
-    return x, y, z, half_x + grow, half_y + grow, half_z + grow, cos.to(x.dtype), sin.to(x.dtype)
+    return TurnedBox(
+        x, y, z, half_x + grow, half_y + grow, half_z + grow, cos.to(x.dtype), sin.to(x.dtype)
+    )
 
 
 @triton.jit
 def localise(box, x, y, z):
     """Points in a box's own frame."""
-    dx, dy = x - box[0], y - box[1]
-    return dx * box[6] + dy * box[7], dy * box[6] - dx * box[7], z - box[2]
+    dx, dy = x - box.x, y - box.y
+    return dx * box.cos + dy * box.sin, dy * box.cos - dx * box.sin, z - box.z
 
 
 @triton.jit
 def holds(box, x, y, z):
     x, y, z = localise(box, x, y, z)
-    return (tl.abs(x) < box[3]) & (tl.abs(y) < box[4]) & (tl.abs(z) <= box[5])
+    return (tl.abs(x) < box.half_x) & (tl.abs(y) < box.half_y) & (tl.abs(z) <= box.half_z)
 
 
 @triton.jit
 def circles_meet(rows, row_reach, columns, column_reach):
     """Which of 32 boxes (axis 0) have circles that meet those of 32 others (axis 1)."""
-    dx = rows[0][:, None] - columns[0][None, :]
-    dy = rows[1][:, None] - columns[1][None, :]
+    dx = rows.x[:, None] - columns.x[None, :]
+    dy = rows.y[:, None] - columns.y[None, :]
     reach = row_reach[:, None] + column_reach[None, :]
     return dx * dx + dy * dy <= reach * reach
 
@@ -89,23 +118,33 @@ def words(table):
 
 @triton.jit
 def take_lowest(boxes, sets):
-    """For each lane, the box in the lowest lane of its set, and that lane."""
+    """For each lane, the turned box in the lowest lane of its set, and that lane."""
     lane = lowest_bit(sets)
-    return [tl.gather(field, lane, 0) for field in boxes], lane
+    box = TurnedBox(
+        tl.gather(boxes.x, lane, 0),
+        tl.gather(boxes.y, lane, 0),
+        tl.gather(boxes.z, lane, 0),
+        tl.gather(boxes.half_x, lane, 0),
+        tl.gather(boxes.half_y, lane, 0),
+        tl.gather(boxes.half_z, lane, 0),
+        tl.gather(boxes.cos, lane, 0),
+        tl.gather(boxes.sin, lane, 0),
+    )
+    return box, lane
 
 
 @triton.jit
 def measure(a, b, MEASURE: tl.constexpr):
     """The "area" of intersection of solid, turned boxes, or their "bev", "3d" or "normal" IoU."""
-    size_a, size_b = 4 * a[3] * a[4], 4 * b[3] * b[4]
+    size_a, size_b = 4 * a.half_x * a.half_y, 4 * b.half_x * b.half_y
     if MEASURE == "normal":
-        shared = _span(a[0] - b[0], a[3], b[3]) * _span(a[1] - b[1], a[4], b[4])
+        shared = _span(a.x - b.x, a.half_x, b.half_x) * _span(a.y - b.y, a.half_y, b.half_y)
     else:
         shared = clamp(_intersection(a, b, size_b < size_a), 0, tl.minimum(size_a, size_b))
     if MEASURE == "3d":
-        shared *= _span(a[2] - b[2], a[5], b[5])
-        size_a *= 2 * a[5]
-        size_b *= 2 * b[5]
+        shared *= _span(a.z - b.z, a.half_z, b.half_z)
+        size_a *= 2 * a.half_z
+        size_b *= 2 * b.half_z
     if MEASURE != "area":
         union = tl.maximum(size_a, size_b) + tl.maximum(tl.minimum(size_a, size_b) - shared, 0)
         ratio = shared / union if union.dtype == tl.float64 else tl.div_rn(shared, union)
@@ -123,15 +162,15 @@ def _span(offset, half_a, half_b):
 def _intersection(a, b, swap):
     """The area of the larger box within the smaller, which is `b` if `swap`."""
     # Only the change of frame needs float64: a long thin box magnifies its rounding errors.
-    dtype = a[0].dtype
-    dx, dy = b[0].to(tl.float64) - a[0].to(tl.float64), b[1].to(tl.float64) - a[1].to(tl.float64)
-    frame_cos, frame_sin = tl.where(swap, b[6], a[6]), tl.where(swap, b[7], a[7])
+    dtype = a.x.dtype
+    dx, dy = b.x.to(tl.float64) - a.x.to(tl.float64), b.y.to(tl.float64) - a.y.to(tl.float64)
+    frame_cos, frame_sin = tl.where(swap, b.cos, a.cos), tl.where(swap, b.sin, a.sin)
     x = (dx * frame_cos + dy * frame_sin).to(dtype)
     y = (dy * frame_cos - dx * frame_sin).to(dtype)
-    cos = (a[6] * b[6] + a[7] * b[7]).to(dtype)
-    sin = (a[6] * b[7] - a[7] * b[6]).to(dtype)
-    width, height = tl.where(swap, b[3], a[3]), tl.where(swap, b[4], a[4])
-    half_x, half_y = tl.where(swap, a[3], b[3]), tl.where(swap, a[4], b[4])
+    cos = (a.cos * b.cos + a.sin * b.sin).to(dtype)
+    sin = (a.cos * b.sin - a.sin * b.cos).to(dtype)
+    width, height = tl.where(swap, b.half_x, a.half_x), tl.where(swap, b.half_y, a.half_y)
+    half_x, half_y = tl.where(swap, a.half_x, b.half_x), tl.where(swap, a.half_y, b.half_y)
 
     # Mirror the scene so that the other box heads up and to the right.
     y = tl.where((cos * sin < 0) != swap, -y, y)

@@ -1,16 +1,26 @@
 """Points in Triton. Kernels that rank distances are launched with ``enable_fp_fusion=False``."""
 
+from typing import Any, NamedTuple
+
 import triton
 import triton.language as tl
 
 from ..._runtime.gpu.lanes import finite
 
 
+class Points(NamedTuple):
+    """Coordinates, and which points are real: present and finite."""
+
+    x: Any
+    y: Any
+    z: Any
+    real: Any
+
+
 @triton.jit
 def load_points(row, present):
-    """Read x, y, z, and which points are real: present and finite."""
     x, y, z = tl.load(row, present, 0), tl.load(row + 1, present, 0), tl.load(row + 2, present, 0)
-    return x, y, z, present & finite(x) & finite(y) & finite(z)
+    return Points(x, y, z, present & finite(x) & finite(y) & finite(z))
 
 
 @triton.jit

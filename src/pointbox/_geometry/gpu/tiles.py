@@ -1,6 +1,10 @@
-"""Cuts clouds into compact tiles on a GPU, by sorting them along a Hilbert curve."""
+"""Cuts clouds into compact tiles on a GPU, by sorting them along a Hilbert curve.
 
-from typing import NamedTuple
+A program takes one group of points: first to give each its place on the curve, and after the sort
+to copy and bound that group's tiles.
+"""
+
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -34,6 +38,17 @@ class Tiles(NamedTuple):
     """``(B, total + groups)`` int32: the lowest index in each."""
 
 
+class Bounds(NamedTuple):
+    """The corners of some tiles or groups."""
+
+    low_x: Any
+    low_y: Any
+    low_z: Any
+    high_x: Any
+    high_y: Any
+    high_z: Any
+
+
 def make_tiles(points: Tensor, lengths: Tensor | None, tile: int) -> Tiles:
     """Tiles of `tile` points, a power of two, from contiguous clouds that are not empty."""
     batch, size, width = points.shape
@@ -62,16 +77,23 @@ def load_tile(xyz, slot, slots):
 def load_bounds(bounds, node, nodes):
     """Some tiles' or groups' bounds, from one cloud's `Tiles.bounds`, which has `nodes` in all."""
     row = bounds + clamp(node, 0, nodes - 1)
-    return [tl.load(row + side * nodes) for side in (0, 1, 2, 3, 4, 5)]
+    return Bounds(
+        tl.load(row),
+        tl.load(row + nodes),
+        tl.load(row + 2 * nodes),
+        tl.load(row + 3 * nodes),
+        tl.load(row + 4 * nodes),
+        tl.load(row + 5 * nodes),
+    )
 
 
 @triton.jit
 def gap(bounds, x, y, z):
     """A squared distance that is at most that of any point within the bounds, to the last bit."""
     return squared(
-        tl.maximum(tl.maximum(bounds[0] - x, x - bounds[3]), 0),
-        tl.maximum(tl.maximum(bounds[1] - y, y - bounds[4]), 0),
-        tl.maximum(tl.maximum(bounds[2] - z, z - bounds[5]), 0),
+        tl.maximum(tl.maximum(bounds.low_x - x, x - bounds.high_x), 0),
+        tl.maximum(tl.maximum(bounds.low_y - y, y - bounds.high_y), 0),
+        tl.maximum(tl.maximum(bounds.low_z - z, z - bounds.high_z), 0),
     )
 
 
@@ -161,14 +183,13 @@ def _cut(
     _store_least(earliest + scene * nodes, row, 1, tile, total, group)
     present = row < valid_rows(lengths, scene, size)
     point = load_points(points + (scene * size + row) * width, present)
-    real = point[3]
     for axis in tl.static_range(3):
         x = point[axis]
         out = xyz + (3 * scene + axis) * slots + slot
-        tl.store(out, tl.where(real, x, nan_like(x)), slot < slots)
+        tl.store(out, tl.where(point.real, x, nan_like(x)), slot < slots)
         low = bounds + (6 * scene + axis) * nodes
-        _store_least(low, tl.where(real, x, INF), 1, tile, total, group)
-        _store_least(low + 3 * nodes, tl.where(real, -x, INF), -1, tile, total, group)
+        _store_least(low, tl.where(point.real, x, INF), 1, tile, total, group)
+        _store_least(low + 3 * nodes, tl.where(point.real, -x, INF), -1, tile, total, group)
 
 
 @triton.jit

@@ -11,7 +11,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._runtime.gpu.jit import Kernel, ceil_div, packed, processors
-from ..._runtime.gpu.lanes import INF, anywhere, as_integer, clamp, finite, first, valid_rows
+from ..._runtime.gpu.lanes import INF, anywhere, as_integer, clamp, finite, first, poll, valid_rows
 from . import portable
 
 # Points for each program. A feature distance is a long chain of sums, so features take the
@@ -129,7 +129,8 @@ def _all_finite(columns, real, size, width):
 @triton.jit
 def _distances(columns, row, size, width):
     """Squared distances from one row, summed over the channels in order."""
-    AHEAD: tl.constexpr = max(4096 // columns.numel, 2)  # loads in flight, within the registers
+    # Loads in flight, within the registers.
+    AHEAD: tl.constexpr = 4096 // columns.numel if columns.numel < 2048 else 2
     total = tl.zeros(columns.shape, row.dtype.element_ty)
     left = width
     while left >= AHEAD:
@@ -163,9 +164,9 @@ def _agree(posts, key, pick, share, shares, turn):
     low, picks = high, high
     waiting = True
     while waiting:
-        high = tl.load(posts + other, other < shares, stamp, volatile=True)
-        low = tl.load(posts + shares + other, other < shares, stamp, volatile=True)
-        picks = tl.load(posts + 2 * shares + other, other < shares, stamp, volatile=True)
+        high = poll(posts + other, other < shares, stamp)
+        low = poll(posts + shares + other, other < shares, stamp)
+        picks = poll(posts + 2 * shares + other, other < shares, stamp)
         waiting = anywhere(tl.minimum(tl.minimum(high, low), picks) < stamp)
     keys = tl.where(other < shares, ((high << 32) | (low - stamp)).to(key.dtype), key)
     key = tl.max(keys, 0)

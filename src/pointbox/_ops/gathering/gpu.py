@@ -1,4 +1,8 @@
-"""Gathering, blending and their gradients on a GPU. Features are read in place, in any layout."""
+"""Gathering, blending and their gradients on a GPU. Features are read in place, in any layout.
+
+A warp writes one tile of rows by channels. For a gradient it takes some indices, and adds their
+rows to the sums with atomics.
+"""
 
 import torch
 import triton

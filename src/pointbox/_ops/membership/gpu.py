@@ -1,9 +1,14 @@
-"""Points in boxes on a GPU."""
+"""Points in boxes on a GPU.
+
+For the first box, a warp takes 32 points and goes through the boxes. For the full table, it fills
+one block of points by boxes.
+"""
 
 import triton.language as tl
 from torch import Tensor
 
 from ..._geometry.gpu.boxes import (
+    TurnedBox,
     as_container,
     circles_meet,
     holds,
@@ -52,7 +57,8 @@ def _first_box(
     blocks, lane = tl.cdiv(size, 32), tl.arange(0, 32)
     scene = (tl.program_id(0) // blocks).to(tl.int64)
     point = tl.program_id(0) % blocks * 32 + lane
-    x, y, z, seeking = load_points(points + (scene * size + point) * width, point < size)
+    mine = load_points(points + (scene * size + point) * width, point < size)
+    x, y, z, seeking = mine
     low_x, high_x = tl.min(tl.where(seeking, x, INF), 0), tl.max(tl.where(seeking, x, -INF), 0)
     low_y, high_y = tl.min(tl.where(seeking, y, INF), 0), tl.max(tl.where(seeking, y, -INF), 0)
 
@@ -62,9 +68,9 @@ def _first_box(
         row = boxes + (scene * count + done + lane) * box_width
         box, reach, _ = load_box(row, done + lane < count, "3d")
         reach *= 1.001
-        around = (low_x - box[0] <= reach) & (box[0] - high_x <= reach)
-        if anywhere(around & (low_y - box[1] <= reach) & (box[1] - high_y <= reach)):
-            near = tl.where(seeking, words(circles_meet(box, reach, (x, y), tl.zeros_like(x))), 0)
+        around = (low_x - box.x <= reach) & (box.x - high_x <= reach)
+        if anywhere(around & (low_y - box.y <= reach) & (box.y - high_y <= reach)):
+            near = tl.where(seeking, words(circles_meet(box, reach, mine, tl.zeros_like(x))), 0)
             if anywhere(near != 0):
                 containers = as_container(box, reach, 0)
                 while anywhere(near != 0):
@@ -94,11 +100,21 @@ def _all_boxes(
     top = tl.program_id(0) // across % down * POINTS
     scene = (tl.program_id(0) // across // down).to(tl.int64)
     box = load_container(boxes + (scene * count + column) * box_width, column < count, 0)
+    box = TurnedBox(
+        box.x[None, :],
+        box.y[None, :],
+        box.z[None, :],
+        box.half_x[None, :],
+        box.half_y[None, :],
+        box.half_z[None, :],
+        box.cos[None, :],
+        box.sin[None, :],
+    )
     for step in range(0, POINTS, 16):
         point = top + step + tl.arange(0, 16)
         x, y, z, _ = load_points(points + (scene * size + point) * width, point < size)
         tl.store(
             out + (scene * size + point)[:, None] * count + column[None, :],
-            holds([field[None, :] for field in box], x[:, None], y[:, None], z[:, None]),
+            holds(box, x[:, None], y[:, None], z[:, None]),
             (point < size)[:, None] & (column < count)[None, :],
         )

@@ -5,7 +5,7 @@ warp keeps its k best in registers. It opens groups, and the tiles in them, from
 that each could hold, until none could beat the worst of those k.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
@@ -21,6 +21,37 @@ from ..._runtime.gpu.lanes import INF, as_integer, first, root, valid_rows
 _FEW_PAIRS, _FEW_POINTS = 2**27, 8192
 _LARGE_BALL = 256  # more points than this are collected in index order, not kept in registers
 _NONE = tl.constexpr(2**31 - 1)  # above every index
+
+
+class Query(NamedTuple):
+    """A point, and the squared radii of its ball."""
+
+    x: Any
+    y: Any
+    z: Any
+    outer: Any
+    inner: Any
+
+
+class Best(NamedTuple):
+    """The points kept so far, and the one that is next to go."""
+
+    keys: Any
+    rows: Any
+    worst_key: Any
+    worst_row: Any
+
+
+class Tree(NamedTuple):
+    """One cloud's `Tiles`, and how many slots, tiles, and tiles and groups it has."""
+
+    xyz: Any
+    rows: Any
+    bounds: Any
+    earliest: Any
+    slots: Any
+    tiles: Any
+    nodes: Any
 
 
 def search_ball(
@@ -83,12 +114,12 @@ def _load_query(queries, query_lengths, count, width, radius, min_radius):
     present = program % count < valid_rows(query_lengths, scene, count)
     x, y, z, real = load_points(queries + program * width, present)
     outer, inner = tl.full((), radius, x.dtype), tl.full((), min_radius, x.dtype)
-    return scene, real, (x, y, z, outer * outer, inner * inner)
+    return scene, real, Query(x, y, z, outer * outer, inner * inner)
 
 
 @triton.jit
 def _in_ball(distance, query):
-    return (distance == 0) | ((query[4] <= distance) & (distance < query[3]))
+    return (distance == 0) | ((query.inner <= distance) & (distance < query.outer))
 
 
 @Kernel
@@ -116,9 +147,7 @@ def _walk_ball(
     while (done < length) & (found < k):
         point = done + step
         x, y, z, _ = load_points(points + (scene * size + point) * width, point < length)
-        inside = (point < length) & _in_ball(
-            squared(x - query[0], y - query[1], z - query[2]), query
-        )
+        inside = (point < length) & _in_ball(squared(x - query.x, y - query.y, z - query.z), query)
         hits = tl.sum(inside.to(tl.int32), 0)
         if hits > 0:
             slot = found + tl.cumsum(inside.to(tl.int32), 0) - 1
@@ -158,8 +187,8 @@ def _search(
     scene, real, query = _load_query(queries, query_lengths, count, query_width, radius, min_radius)
     # A key is an index or a distance's bits. Vacant slots have distinct keys above all those.
     slot = tl.arange(0, SLOTS)
-    vacant = _NONE - 2 * SLOTS if BALL else as_integer(tl.full((), INF, query[0].dtype)) + 1
-    best = (tl.where(slot < k, vacant + slot, -1), slot, vacant + k - 1, k - 1)
+    vacant = _NONE - 2 * SLOTS if BALL else as_integer(tl.full((), INF, query.x.dtype)) + 1
+    best = Best(tl.where(slot < k, vacant + slot, -1), slot, vacant + k - 1, k - 1)
     if real:
         if xyz is None:
             length, done = valid_rows(lengths, scene, size), 0
@@ -171,11 +200,18 @@ def _search(
         else:
             tiles = tl.cdiv(size, 32)
             slots, nodes = 32 * tiles.to(tl.int64), tiles + tl.cdiv(tiles, 32)
-            cloud = (xyz + 3 * scene * slots, index + scene * slots, slots)
-            tree = (bounds + 6 * scene * nodes, earliest + scene * nodes, tiles, nodes)
-            best = _descend(best, query, cloud, tree, BALL)
+            tree = Tree(
+                xyz + 3 * scene * slots,
+                index + scene * slots,
+                bounds + 6 * scene * nodes,
+                earliest + scene * nodes,
+                slots,
+                tiles,
+                nodes,
+            )
+            best = _descend(best, query, tree, BALL)
 
-    keys, rows = best[0], best[1]
+    keys, rows = best.keys, best.rows
     found = tl.sum(((slot < k) & (keys < vacant)).to(tl.int32), 0)
     keys = tl.where(keys < vacant, keys, -1)
     ranked_keys, ranked_rows = tl.full((SLOTS,), -1, keys.dtype), tl.full((SLOTS,), -1, tl.int32)
@@ -193,20 +229,20 @@ def _search(
         tl.store(indices + out, tl.where(slot < found, ranked_keys, leader), slot < k)
         tl.store(extras + tl.program_id(0), found)
     else:
-        distance = tl.where(slot < found, ranked_keys.to(query[0].dtype, bitcast=True), INF)
+        distance = tl.where(slot < found, ranked_keys.to(query.x.dtype, bitcast=True), INF)
         tl.store(indices + out, ranked_rows, slot < k)
         tl.store(extras + out, root(distance), slot < k)
 
 
 @triton.jit
-def _descend(best, query, cloud, tree, BALL: tl.constexpr):
+def _descend(best, query, tree, BALL: tl.constexpr):
     """Offer the points of every tile that could hold a better one, taking groups 32 at a time."""
-    _, _, tiles, nodes = tree
+    tiles, nodes = tree.tiles, tree.nodes
     lane = tl.arange(0, 32)
     span = tl.cdiv(nodes - tiles, 32) * 32
     start, done = 0, 0
     if not BALL and span > 32:  # begin with the nearest group, which rules out most others
-        nearest = tl.max(best[0], 0)
+        nearest = tl.max(best.keys, 0)
         while done < span:
             least = tl.min(_lowest_keys(best, query, tree, tiles + done + lane, nodes, BALL), 0)
             start, nearest = tl.where(least < nearest, done, start), tl.minimum(least, nearest)
@@ -215,16 +251,16 @@ def _descend(best, query, cloud, tree, BALL: tl.constexpr):
     while done < span:
         base = start + done - tl.where(start + done < span, 0, span)
         group_keys = _lowest_keys(best, query, tree, tiles + base + lane, nodes, BALL)
-        key, group, group_keys = _pop(group_keys)
-        while key <= best[2]:
+        group_keys, key, group = _pop(group_keys)
+        while key <= best.worst_key:
             tile_keys = _lowest_keys(best, query, tree, 32 * (base + group) + lane, tiles, BALL)
-            key, tile, tile_keys = _pop(tile_keys)
-            while key <= best[2]:
+            tile_keys, key, tile = _pop(tile_keys)
+            while key <= best.worst_key:
                 slot = 32 * (32 * (base + group) + tile) + lane
-                x, y, z = load_tile(cloud[0], slot, cloud[2])
-                best = _offer(best, query, x, y, z, tl.load(cloud[1] + slot), x == x, BALL)
-                key, tile, tile_keys = _pop(tile_keys)
-            key, group, group_keys = _pop(group_keys)
+                x, y, z = load_tile(tree.xyz, slot, tree.slots)
+                best = _offer(best, query, x, y, z, tl.load(tree.rows + slot), x == x, BALL)
+                tile_keys, key, tile = _pop(tile_keys)
+            group_keys, key, group = _pop(group_keys)
         done += 32
     return best
 
@@ -232,19 +268,25 @@ def _descend(best, query, cloud, tree, BALL: tl.constexpr):
 @triton.jit
 def _lowest_keys(best, query, tree, node, end, BALL: tl.constexpr):
     """For tiles or groups: no point in one has a lower key."""
-    bounds = load_bounds(tree[0], node, tree[3])
-    distance = gap(bounds, query[0], query[1], query[2])
-    useful = (node < end) & (bounds[0] <= bounds[3])
+    bounds = load_bounds(tree.bounds, node, tree.nodes)
+    distance = gap(bounds, query.x, query.y, query.z)
+    useful = (node < end) & (bounds.low_x <= bounds.high_x)
     if BALL:
-        return tl.load(tree[1] + node, useful & ((distance == 0) | (distance < query[3])), _NONE)
+        return tl.load(
+            tree.earliest + node, useful & ((distance == 0) | (distance < query.outer)), _NONE
+        )
     else:
-        return _contenders(best, as_integer(distance), tl.load(tree[1] + node, useful), useful)
+        return _contenders(
+            best, as_integer(distance), tl.load(tree.earliest + node, useful), useful
+        )
 
 
 @triton.jit
 def _contenders(best, keys, rows, real):
     """Distances' keys, less those that lose to the worst kept point on a tie."""
-    return tl.where(real & ((keys != best[2]) | (rows < best[3])), keys, _highest(keys))
+    return tl.where(
+        real & ((keys != best.worst_key) | (rows < best.worst_row)), keys, _highest(keys)
+    )
 
 
 @triton.jit
@@ -254,18 +296,22 @@ def _highest(keys):
 
 @triton.jit
 def _pop(keys):
-    """The lowest of 32 keys, its lane, and the keys without it."""
+    """32 keys without their lowest, that key, and its lane.
+
+    The keys come first: Triton 3.4 crashes on a loop that carries a tensor last, and a scalar that
+    only its condition reads.
+    """
     lane = tl.arange(0, 32)
     key = tl.min(keys, 0)
     at = first(lane, keys == key, 32)
-    return key, at, tl.where(lane == at, _highest(keys), keys)
+    return tl.where(lane == at, _highest(keys), keys), key, at
 
 
 @triton.jit
 def _offer(best, query, x, y, z, row, real, BALL: tl.constexpr):
     """Let each of 32 points that beats the worst kept one take its place."""
     keys, rows, worst_key, worst_row = best
-    distance = squared(x - query[0], y - query[1], z - query[2])
+    distance = squared(x - query.x, y - query.y, z - query.z)
     if BALL:
         offers = tl.where(real & _in_ball(distance, query), row, _NONE)
         key = tl.min(offers, 0)
@@ -284,7 +330,7 @@ def _offer(best, query, x, y, z, row, real, BALL: tl.constexpr):
             worst_key, worst_row, _ = _worst(keys, rows, BALL)
             offers = tl.where(row == taken, _highest(keys), offers)
             key = tl.min(offers, 0)
-    return keys, rows, worst_key, worst_row
+    return Best(keys, rows, worst_key, worst_row)
 
 
 @triton.jit

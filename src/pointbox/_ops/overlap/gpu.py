@@ -1,4 +1,8 @@
-"""Box overlap on a GPU."""
+"""Box overlap on a GPU.
+
+In a table, a warp takes 32 columns and a strip of rows, and a lane one column. Aligned pairs get a
+thread each.
+"""
 
 import triton.language as tl
 from torch import Tensor
@@ -8,8 +12,8 @@ from ..._runtime.gpu.jit import Kernel, ceil_div
 from ..._runtime.gpu.lanes import anywhere, nan_like
 from .gradient_gpu import overlap_boxes_backward as overlap_boxes_backward
 
-# A warp takes 32 columns and a strip of rows. Tall strips share the columns' trigonometry; short
-# ones spread a small table over the chip. So many warps fill a large GPU many times, and once.
+# Tall strips share the columns' trigonometry; short ones spread a small table over the chip. So
+# many warps fill a large GPU many times, and once.
 _WARPS, _FEW_WARPS = 16384, 1024
 _ALIGNED_BLOCK = 128  # a pair for each thread
 

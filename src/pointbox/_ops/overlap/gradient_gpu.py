@@ -1,4 +1,8 @@
-"""The gradient of box overlap on a GPU, with no atomics. gradient_portable.py has the method."""
+"""The gradient of box overlap on a GPU, with no atomics. gradient_portable.py has the method.
+
+A lane owns a box, and sums over one strip of the other set. The strips' sums are then added. Of
+aligned pairs, each box gets a thread.
+"""
 
 import torch
 import triton
@@ -158,16 +162,16 @@ def _store(row, values, width, present):
 @triton.jit
 def _gradient(weight, box, other, solid, MEASURE: tl.constexpr):
     """`weight` times the measure's derivatives by the columns of `box`. Both boxes are turned."""
-    dtype = box[0].dtype
+    dtype = box.x.dtype
     tie = tl.full((), _TIE_FLOAT64 if dtype == tl.float64 else _TIE_FLOAT32, dtype)
-    w, h, p, q = box[3], box[4], other[3], other[4]
+    w, h, p, q = box.half_x, box.half_y, other.half_x, other.half_y
 
     # The centre and heading of `box` in the frame of `other`, which is [-p, p] x [-q, q] there.
-    dx = box[0].to(tl.float64) - other[0].to(tl.float64)
-    dy = box[1].to(tl.float64) - other[1].to(tl.float64)
-    x, y = (dx * other[6] + dy * other[7]).to(dtype), (dy * other[6] - dx * other[7]).to(dtype)
-    c = (box[6] * other[6] + box[7] * other[7]).to(dtype)
-    s = (box[7] * other[6] - box[6] * other[7]).to(dtype)
+    dx = box.x.to(tl.float64) - other.x.to(tl.float64)
+    dy = box.y.to(tl.float64) - other.y.to(tl.float64)
+    x, y = (dx * other.cos + dy * other.sin).to(dtype), (dy * other.cos - dx * other.sin).to(dtype)
+    c = (box.cos * other.cos + box.sin * other.sin).to(dtype)
+    s = (box.sin * other.cos - box.cos * other.sin).to(dtype)
     frame = (x, y, p, q, tie, tie * ((w + h) + (p + q)))
     front, front_swept = _edge(c, s, w, h, frame)
     left, left_swept = _edge(-s, c, h, w, frame)
@@ -179,9 +183,9 @@ def _gradient(weight, box, other, solid, MEASURE: tl.constexpr):
     by_z = tl.zeros_like(area)
     by_dz = by_z
     if MEASURE == "3d":
-        tall, other_tall, rise = 2 * box[5], 2 * other[5], box[2] - other[2]
-        height = tl.minimum(box[5] + other[5] - tl.abs(rise), tl.minimum(tall, other_tall))
-        room, slack = other[5] - box[5], tie * (tall + other_tall)
+        tall, other_tall, rise = 2 * box.half_z, 2 * other.half_z, box.z - other.z
+        height = tl.minimum(box.half_z + other.half_z - tl.abs(rise), tl.minimum(tall, other_tall))
+        room, slack = other.half_z - box.half_z, tie * (tall + other_tall)
         top, bottom = _share(room - rise, slack), _share(room + rise, slack)
         by_z, by_dz = area * (top - bottom), area * (top + bottom) * 0.5
     by_dx, by_dy = (front + rear) * 0.5 * height, (left + right) * 0.5 * height
@@ -197,19 +201,19 @@ def _gradient(weight, box, other, solid, MEASURE: tl.constexpr):
             by_dz -= own * (4 * w * h)
 
     along, across = (front - rear) * height, (left - right) * height
-    cos, sin = box[6].to(dtype), box[7].to(dtype)
+    cos, sin = box.cos.to(dtype), box.sin.to(dtype)
     by_yaw = ((front_swept + left_swept) + (rear_swept + right_swept)) * height
-    slopes = (
-        along * cos - across * sin,
-        along * sin + across * cos,
-        by_z,
-        by_dx,
-        by_dy,
-        by_dz,
-        by_yaw,
-    )
+    by_x, by_y = along * cos - across * sin, along * sin + across * cos
     meet = solid & (shared > 0)
-    return [tl.where(meet, scale * slope, 0) for slope in slopes]
+    return (
+        tl.where(meet, scale * by_x, 0),
+        tl.where(meet, scale * by_y, 0),
+        tl.where(meet, scale * by_z, 0),
+        tl.where(meet, scale * by_dx, 0),
+        tl.where(meet, scale * by_dy, 0),
+        tl.where(meet, scale * by_dz, 0),
+        tl.where(meet, scale * by_yaw, 0),
+    )
 
 
 @triton.jit

@@ -91,7 +91,7 @@ def _pool(
         if xyz is not None:
             point = load_points(points + index * width, index >= 0)
             if CANONICAL:
-                point = localise(box, point[0], point[1], point[2])
+                point = localise(box, point.x, point.y, point.z)
             for axis in tl.static_range(3):
                 cell = xyz + 3 * slot.to(tl.int64) + axis
                 tl.store(cell, tl.where(index >= 0, point[axis], 0), wanted)

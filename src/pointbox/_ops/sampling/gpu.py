@@ -1,4 +1,8 @@
-"""Furthest point sampling on a GPU: small jobs one pick at a time, large ones in parallel."""
+"""Furthest point sampling on a GPU.
+
+For a small job, one program holds a cloud in registers and makes its picks one at a time. Large
+jobs go to `parallel_gpu`.
+"""
 
 import math
 

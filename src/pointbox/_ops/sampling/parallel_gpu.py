@@ -1,4 +1,8 @@
-"""Exact furthest point sampling by the whole GPU at once: the launches around `picking_gpu`."""
+"""Exact furthest point sampling by the whole GPU at once: the launches around `picking_gpu`.
+
+A warp resets each tile. Then as many warps as can run at once share the tiles out, and find the
+radius at which each point is picked. A sort by that radius gives the order.
+"""
 
 import torch
 import triton
@@ -61,11 +65,11 @@ def first_pick(points, starts, scene, start, length, width):
     if starts is not None:
         start = clamp(tl.load(starts + scene), 0, length).to(tl.int32)
     pick = tl.maximum(tl.minimum(start, length - 1), 0)
-    pick = tl.where(load_points(points + pick * width, length > 0)[3], pick, length)
+    pick = tl.where(load_points(points + pick * width, length > 0).real, pick, length)
     done = 0
     while (pick == length) & (done < length):
         point = done + tl.arange(0, 128)
-        pick = first(point, load_points(points + point * width, point < length)[3], length)
+        pick = first(point, load_points(points + point * width, point < length).real, length)
         done += 128
     return pick
 

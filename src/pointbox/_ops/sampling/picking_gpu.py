@@ -20,7 +20,7 @@ from torch import Tensor
 
 from ..._geometry.gpu.points import squared
 from ..._geometry.gpu.tiles import GROUP, Tiles, gap, load_bounds, load_tile
-from ..._runtime.gpu.lanes import INF, anywhere, as_integer, first, largest, nan_like, only
+from ..._runtime.gpu.lanes import INF, anywhere, as_integer, first, largest, nan_like, only, poll
 
 _WINDOW = tl.constexpr(64)  # tiles checked at once: more save round trips, and cost registers
 _COPIES = tl.constexpr(4)  # of the list: more spread the warps that poll its end, and cost memory
@@ -133,12 +133,12 @@ def visit(cloud, tile, cursor, samples, stay, TILE: tl.constexpr):
     x, y, z = load_tile(cloud.xyz, slot, cloud.slots)
     row = tl.load(cloud.rows + slot)
     box = load_bounds(cloud.bounds, tile, cloud.nodes)
-    radius = tl.load(cloud.radii + slot, volatile=True)
-    header = tl.load(cloud.headers + tile, volatile=True)
+    radius = poll(cloud.radii + slot)
+    header = poll(cloud.headers + tile)
     listed = header.to(tl.int32)
     going = True
     while going:
-        floor = tl.load(cloud.floor, volatile=True)
+        floor = poll(cloud.floor)
         lowered, best, cursor = _catch_up(cloud, tile, cursor, box, x, y, z, radius)
         _share(cloud.radii + slot, lowered, lowered != radius)
         _share(cloud.headers + tile, _header(best, listed), _header(best, listed) != header)
@@ -171,12 +171,10 @@ def _catch_up(cloud, tile, cursor, box, x, y, z, radius):
     more = True
     while more:
         entry, end = cursor + tl.arange(0, 32), cursor + 32
-        px, py, pz, reach = [
-            tl.load(
-                picks + row * cloud.slots + entry, entry < cloud.slots, float("nan"), volatile=True
-            )
-            for row in (0, 1, 2, 3)
-        ]
+        px = _poll_picks(cloud, picks, 0, entry)
+        py = _poll_picks(cloud, picks, 1, entry)
+        pz = _poll_picks(cloud, picks, 2, entry)
+        reach = _poll_picks(cloud, picks, 3, entry)
         written = (px == px) & (py == py) & (pz == pz) & (reach == reach)
         near = written & (gap(box, px, py, pz) < tl.minimum(reach, best))
         at = first(entry, near, end)
@@ -188,6 +186,11 @@ def _catch_up(cloud, tile, cursor, box, x, y, z, radius):
         cursor = first(entry, ~written, end)
         more = cursor == end
     return radius, best, cursor
+
+
+@triton.jit
+def _poll_picks(cloud, picks, ROW: tl.constexpr, entry):
+    return poll(picks + ROW * cloud.slots + entry, entry < cloud.slots, float("nan"))
 
 
 @triton.jit
@@ -208,7 +211,7 @@ def _outranked(cloud, tile, cursor, px, py, pz, best, pick, TILE: tl.constexpr):
         while (window < _NONE) & ~outranked:
             start = (done + window % 32) * _WINDOW
             other = start + tl.arange(0, _WINDOW)
-            header = tl.load(cloud.headers + other, other < cloud.tiles, 0, volatile=True)
+            header = poll(cloud.headers + other, other < cloud.tiles, 0)
             near = _nearness(
                 cloud.bounds, start, cloud.tiles, cloud.nodes, px, py, pz, best, _WINDOW
             )
@@ -218,7 +221,7 @@ def _outranked(cloud, tile, cursor, px, py, pz, best, pick, TILE: tl.constexpr):
             rival = first(near, threat, _NONE)
             while (rival < _NONE) & ~outranked:
                 slot = (start + rival % _WINDOW) * TILE + tl.arange(0, TILE)
-                radius = tl.abs(tl.load(cloud.radii + slot, volatile=True))
+                radius = tl.abs(poll(cloud.radii + slot))
                 x, y, z = load_tile(cloud.xyz, slot, cloud.slots)
                 before = (radius > best) | ((radius == best) & (tl.load(cloud.rows + slot) < pick))
                 outranked = anywhere(before & (squared(x - px, y - py, z - pz) < best))
@@ -243,7 +246,7 @@ def _raise_floor(cloud, samples):
     top, missing = _BINS.value, samples
     while (missing > 0) & (top > 0):
         level = top - 1 - tl.arange(0, 128)
-        counts = tl.load(cloud.histogram + level, volatile=True)
+        counts = poll(cloud.histogram + level)
         enough = tl.max(tl.where(tl.cumsum(counts, 0) >= missing, level, 0), 0)
         tl.atomic_max(cloud.floor, enough, enough > 0, sem="relaxed")
         missing -= tl.sum(counts, 0)

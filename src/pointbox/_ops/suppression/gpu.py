@@ -12,7 +12,7 @@ from torch import Tensor
 from ..._geometry.gpu.boxes import circles_meet, load_box, measure, take_lowest, turn, words
 from ..._primitives.gpu.sort import highest_first
 from ..._runtime.gpu.jit import Kernel, ceil_div, packed
-from ..._runtime.gpu.lanes import anywhere, count_bits, valid_rows, word
+from ..._runtime.gpu.lanes import anywhere, count_bits, poll, valid_rows, word
 
 # Words in a chunk. Larger chunks need fewer launches, but compare boxes that are already dropped,
 # and a warp holds this many registers of the table.
@@ -181,8 +181,8 @@ def _settle(
     my_kept, my_dropped, ahead = 0, 0, 0
     waiting = True
     while waiting:
-        all_kept = tl.load(kept + other, earlier, 0, volatile=True)
-        open_ = ~(all_kept | tl.load(dropped + other, earlier, -1, volatile=True))
+        all_kept = poll(kept + other, earlier, 0)
+        open_ = ~(all_kept | poll(dropped + other, earlier, -1))
         lost |= _meets(outer, all_kept)
         blocked = _meets(outer, open_)
         before = -1

@@ -1,7 +1,8 @@
 """A stable sort in one or two launches. PyTorch's spends most of its time launching.
 
 A key's place is the number of keys that come before it. In a short row they are counted one by
-one. A long row is ordered in runs that way, and then each run is bisected.
+one. A long row is ordered in runs that way, and then each run is bisected. A program places a
+few keys, in either step.
 """
 
 import torch

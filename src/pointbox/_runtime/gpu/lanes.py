@@ -4,10 +4,25 @@ Such a program branches and loops on its own, and reduces without a barrier. A s
 one 32-bit word.
 """
 
+import torch
 import triton
 import triton.language as tl
 
 INF = tl.constexpr(float("inf"))
+_AMD = tl.constexpr(bool(torch.version.hip))
+
+
+@triton.jit
+def poll(pointer, mask=None, other=None):
+    """Load words that other programs are writing. Never use ``volatile`` itself for that.
+
+    On AMD a volatile load is served from the cache, so a loop around it may never end. NVIDIA's
+    assembler refuses the two modifiers together.
+    """
+    if _AMD:
+        return tl.load(pointer, mask, other, cache_modifier=".cv")
+    else:
+        return tl.load(pointer, mask, other, volatile=True)
 
 
 @triton.jit
