@@ -1,6 +1,7 @@
 """Runs every test that takes `ops` on each back end. Pick one with, say, ``-k interpreter``."""
 
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,13 @@ def pytest_collection_modifyitems(items):
 def _suits_its_backend(item):
     needs = {trait for mark in item.iter_markers("needs") for trait in mark.args}
     return not needs or needs <= BACKENDS[item.callspec.params["ops"]].traits
+
+
+@pytest.fixture(autouse=True)
+def _no_earlier_plans():
+    """A plan from another test would go round whatever this one patches."""
+    if plans := sys.modules.get("pointbox._frameworks.torch_plans"):
+        plans._PLANS.clear()
 
 
 @pytest.fixture(params=BACKENDS)

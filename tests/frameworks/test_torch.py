@@ -106,7 +106,7 @@ def test_backward_pass_keeps_the_back_end_and_fills_no_unused_gradients():
         mock.patch.object(Operator, "kernel", autospec=True, side_effect=Operator.kernel) as kernel,
     ):
         pooled.sum().backward()
-    assert gradient.call_args.args[1][1:] == (None, None)
+    assert gradient.call_args.args[0].upstream[1:] == (None, None)
     assert kernel.call_args.args[1] == "portable"
 
 

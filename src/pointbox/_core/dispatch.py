@@ -1,12 +1,35 @@
 """Picks the adapter for an array. A framework is imported only by whoever made the array."""
 
 import sys
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from .._frameworks import numpy as numpy
 from .framework import Framework
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def planned(function: _Function) -> _Function:
+    """A decorator for a public function, whose calls on CUDA tensors may then reuse a plan.
+
+    What it launches must follow from its arrays' types, shapes and strides and from its options.
+    """
+
+    @wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        if arguments and getattr(arguments[0], "is_cuda", False):
+            import pointbox._frameworks.torch_plans as plans
+
+            return plans.call(function, arguments, options)
+        return function(*arguments, **options)
+
+    # torch.compile keeps what it compiled, and counts its recompiles, by code object.
+    call.__code__ = call.__code__.replace(co_name=function.__name__)
+    return cast(_Function, call)
 
 
 def framework_of(value: Any) -> Framework:

@@ -69,6 +69,8 @@ class Operator:
             Otherwise every array and result has the batch first, and its entries are independent.
         trim: For `Call.run_trimmed`.
         saves: The float results that the gradient reads. Callers may overwrite the others.
+        planned: Its GPU launches follow from its arguments' types, shapes, strides and options, so
+            a plan can repeat them. Not so if they depend on an address or a global setting.
     """
 
     def __init__(
@@ -78,9 +80,11 @@ class Operator:
         flat: bool = False,
         trim: Trim | None = None,
         saves: tuple[int, ...] = (),
+        planned: bool = True,
     ) -> None:
         self.name = results.__name__
         self.results, self.flat, self.trim, self.saves = results, flat, trim, saves
+        self.planned = planned
         self.signature = inspect.signature(results)
         self.gradient: Gradient | None = None
         self._package = results.__module__.rpartition(".")[0]

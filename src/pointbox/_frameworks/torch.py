@@ -11,29 +11,21 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import (
-    _are_functorch_transforms_active,
-    _DisableAutocast,
-    _functorch,
-    _is_torch_function_mode_enabled,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-)
-from torch.autograd import forward_ad
+from torch._C import _DisableAutocast, _functorch
 from torch.compiler import is_dynamo_compiling
 
 from .._core.backend import BACKEND
 from .._core.memory import check_fits
 from .._core.operator import OPERATORS, Array, Backend, Backward, Operator, Run
-from . import torch_library
+from .._runtime.gpu.plans import RECORDER
+from . import torch_library, torch_plans
+from .torch_state import PLAIN_OPTIONS, PLAIN_TENSORS, is_traced, is_transformed
 
 NAME = "PyTorch"
 xp = torch
 
 _DTYPES: dict[Any, Any] = {k: v for k, v in vars(torch).items() if isinstance(v, torch.dtype)}
 _NAMES = {value: str(value).removeprefix("torch.") for value in _DTYPES.values()}
-_PLAIN_TENSORS = frozenset({Tensor, torch.nn.Parameter})
-_PLAIN_OPTIONS = frozenset({type(None), int, float, bool, str, tuple})
 
 
 def adopt(value: Tensor) -> Tensor:
@@ -103,23 +95,20 @@ def _triton_works() -> bool:
 def run(operator: Operator, *arguments: Any) -> Sequence[Tensor]:
     if is_dynamo_compiling():
         return torch_library.call(operator, *arguments)
-    if _are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    if RECORDER.get():  # a function mode, which only watches plain calls without gradients
+        return _allocate_and_fill(operator, *arguments)
+    if is_transformed():
         if operator.gradient:
             return _Transformed.apply(operator, *arguments)  # type: ignore[no-any-return,no-untyped-call]
         return torch_library.call(operator, *map(_detach, arguments))
-    if (
-        _len_torch_dispatch_stack()
-        or _is_torch_function_mode_enabled()
-        or _is_tracing()
-        or arguments[0].is_meta
-    ):
+    if is_traced() or arguments[0].is_meta:
         return torch_library.call(operator, *arguments)
     wanted = False
     for argument in arguments:
         kind = type(argument)
-        if kind in _PLAIN_TENSORS:
+        if kind in PLAIN_TENSORS:
             wanted = wanted or argument.requires_grad
-        elif kind not in _PLAIN_OPTIONS:
+        elif kind not in PLAIN_OPTIONS:
             return torch_library.call(operator, *arguments)
     if wanted and operator.gradient and torch.is_grad_enabled():
         return _record(operator, *arguments)
@@ -148,6 +137,12 @@ def _allocate(operator: Operator, arguments: Sequence[Any]) -> Sequence[Tensor]:
 
 
 def _compute(operator: Operator, arguments: Sequence[Any]) -> Sequence[Tensor]:
+    if arguments[0].is_cuda and operator.planned:
+        return torch_plans.call(_allocate_and_fill, (operator, *arguments), {})  # type: ignore[no-any-return]
+    return _allocate_and_fill(operator, *arguments)
+
+
+def _allocate_and_fill(operator: Operator, *arguments: Any) -> Sequence[Tensor]:
     on_host, place = arguments[0].is_cpu, arguments[0].device
     results, filled = [], False
     for shape, kind in operator.results(*arguments):

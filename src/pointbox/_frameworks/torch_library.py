@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from .._core.operator import Array, Int32, Operator
+from .torch_state import PLAIN_TENSORS, is_traced, is_transformed
 
 _LIBRARY = torch.library.Library("pointbox", "DEF")  # type: ignore[no-untyped-call]
 _TYPES = {
@@ -24,6 +25,7 @@ _TYPES = {
     tuple[int, ...]: "SymInt[]",
     tuple[float, ...]: "float[]",
 }
+_SYMBOLIC = (Tensor, torch.SymInt)
 _OVERLOADS: dict[str, Any] = {}
 
 
@@ -55,6 +57,23 @@ def register(
     torch.library.register_fake(overload, fake, lib=_LIBRARY)
     torch.library.register_autograd(overload, backward, setup_context=setup_context, lib=_LIBRARY)
     torch.library.register_vmap(overload, partial(_vmap, operator), lib=_LIBRARY)
+    if hasattr(torch.library, "get_kernel"):
+        _skip_autograd(overload, kernel)
+
+
+def _skip_autograd(overload: Any, kernel: Callable[..., Any]) -> None:
+    """Compiled code calls with gradients off. Spare it a second trip from C++ to Python."""
+    usual = torch.library.get_kernel(overload, "AutogradCUDA")
+
+    def shortcut(keys: Any, *arguments: Any) -> Any:
+        if torch.is_grad_enabled() or is_transformed() or is_traced():
+            return usual.call_boxed(keys, *arguments)
+        for argument in arguments:
+            if type(argument) not in PLAIN_TENSORS and isinstance(argument, _SYMBOLIC):
+                return usual.call_boxed(keys, *arguments)
+        return kernel(*arguments)
+
+    _LIBRARY.impl(overload, shortcut, "AutogradCUDA", with_keyset=True)  # type: ignore[no-untyped-call]
 
 
 def call(operator: Operator, *arguments: Any) -> tuple[Tensor, ...]:

@@ -1,10 +1,12 @@
 """Sampling by feature distance or from a matrix: the public functions and their operators."""
 
 from ..._core.call import Call
+from ..._core.dispatch import planned
 from ..._core.operator import Array, Operator, Result
 from ..sampling.spec import sampling_arguments
 
 
+@planned
 def furthest_feature_sample(
     features: Array, num_samples: int, *, lengths: Array | None = None, start: int | Array = 0
 ) -> Array:
@@ -36,6 +38,7 @@ def furthest_feature_sample(
     return call.run(sample_features, features, *arguments)[0]
 
 
+@planned
 def furthest_point_sample_with_dist(
     distances: Array, num_samples: int, *, start: int | Array = 0
 ) -> Array:

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 from ..._core.call import Call
+from ..._core.dispatch import planned
 from ..._core.operator import Array, Backward, Operator, Result
 
 
+@planned
 def gather_points(features: Array, indices: Array) -> Array:
     """Take rows of features by index: the samples of a cloud, or the groups around its queries.
 
@@ -30,6 +32,7 @@ def gather_points(features: Array, indices: Array) -> Array:
     return call.run(gather_rows, features, indices)[0]
 
 
+@planned
 def interpolate_points(features: Array, indices: Array, weights: Array) -> Array:
     """Sum the features of each query's neighbours, by weight.
 

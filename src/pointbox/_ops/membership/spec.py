@@ -1,9 +1,11 @@
 """Points in boxes: the public functions and their operators."""
 
 from ..._core.call import Call
+from ..._core.dispatch import planned
 from ..._core.operator import Array, Operator, Result
 
 
+@planned
 def points_in_boxes(points: Array, boxes: Array) -> Array:
     """Find the first box that holds each point.
 
@@ -25,6 +27,7 @@ def points_in_boxes(points: Array, boxes: Array) -> Array:
     return _run(first_box, points, boxes)
 
 
+@planned
 def points_in_boxes_all(points: Array, boxes: Array) -> Array:
     """Test every point against every box.
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ..._core import checks
 from ..._core.call import Call
+from ..._core.dispatch import planned
 from ..._core.operator import Array, Operator, Result
 
 _MAX_NEAREST = 1024  # kernels keep a query's best candidates in registers
@@ -23,6 +24,7 @@ class Nearest(NamedTuple):
     distances: Array
 
 
+@planned
 def ball_query(
     points: Array,
     queries: Array,
@@ -67,6 +69,7 @@ def ball_query(
     return Ball(*call.run(search_ball, *clouds, radius, min_radius, k))
 
 
+@planned
 def knn(
     points: Array,
     queries: Array,

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 from ..._core import checks
 from ..._core.call import Call
+from ..._core.dispatch import planned
 from ..._core.operator import Array, Backward, Operator, Result
 
 
+@planned
 def boxes_overlap_bev(a: Array, b: Array, *, aligned: bool = False) -> Array:
     """Measure the areas in which boxes intersect, seen from above.
 
@@ -30,6 +32,7 @@ def boxes_overlap_bev(a: Array, b: Array, *, aligned: bool = False) -> Array:
     return _measure(a, b, "area", aligned)
 
 
+@planned
 def boxes_iou_bev(a: Array, b: Array, *, aligned: bool = False) -> Array:
     """Measure intersection over union, seen from above.
 
@@ -51,6 +54,7 @@ def boxes_iou_bev(a: Array, b: Array, *, aligned: bool = False) -> Array:
     return _measure(a, b, "bev", aligned)
 
 
+@planned
 def boxes_iou3d(a: Array, b: Array, *, aligned: bool = False) -> Array:
     """Measure intersection over union of the boxes' volumes.
 

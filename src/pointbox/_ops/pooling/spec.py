@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ..._core import checks
 from ..._core.call import Call
+from ..._core.dispatch import planned
 from ..._core.operator import Array, Backward, Operator, Result
 
 _MAX_CHANNELS = 1_000_000
@@ -26,6 +27,7 @@ class PooledWithIndices(NamedTuple):
     indices: Array
 
 
+@planned
 def roipoint_pool3d(
     points: Array,
     features: Array | None,

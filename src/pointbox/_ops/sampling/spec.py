@@ -6,6 +6,7 @@ import numpy as np
 
 from ..._core import checks
 from ..._core.call import Call
+from ..._core.dispatch import planned
 from ..._core.operator import Array, Operator, Result
 
 
@@ -16,6 +17,7 @@ class Samples(NamedTuple):
     distances: Array
 
 
+@planned
 def furthest_point_sample(
     points: Array,
     num_samples: int,

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from ..._core import checks
 from ..._core.call import Call
+from ..._core.dispatch import planned
 from ..._core.operator import Array, Operator, Result, Trim
 
 _ADVICE = "Use `pointbox.nms3d_padded`, whose results have fixed shapes."
@@ -85,6 +86,7 @@ def nms3d_normal(
     return nms3d(boxes, scores, iou_threshold, iou="normal", labels=labels, max_keep=max_keep)
 
 
+@planned
 def nms3d_padded(
     boxes: Array,
     scores: Array,

@@ -3,11 +3,19 @@
 import inspect
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton
 import triton.language as tl
+
+from .plans import RECORDER, current_device, current_stream
+
+
+class _Compiled(NamedTuple):
+    launch: Callable[..., None]
+    handles: tuple[Any, ...]
+    """What `launch` takes between the stream and the kernel's own arguments."""
 
 
 class Kernel:
@@ -15,41 +23,57 @@ class Kernel:
 
     The parameters are tensors or None (unannotated), then scalars (annotated with their Triton
     type), then ``tl.constexpr`` constants. The kernel is compiled once for each combination of
-    tensor types, constants and options, and never for a size or an alignment. That makes finding
-    the compiled kernel one dictionary look-up. It runs on its first tensor's device, in that
-    device's current stream.
+    tensor types, constants and options, and never for a size. That makes finding the compiled
+    kernel one dictionary look-up. It runs on its first tensor's device, in that device's current
+    stream.
     """
 
-    def __init__(self, function: Callable[..., None]) -> None:
+    def __init__(self, function: Callable[..., None], aligned: bool = False) -> None:
         kinds = {name: p.annotation for name, p in inspect.signature(function).parameters.items()}
         variables = [name for name, kind in kinds.items() if kind is not tl.constexpr]
-        self.jit = triton.jit(
-            function, do_not_specialize=variables, do_not_specialize_on_alignment=variables
-        )
         self._tensors = list(kinds.values()).count(inspect.Parameter.empty)
         self._variables = len(variables)
-        self._compiled: dict[tuple[Any, ...], Any] = {}
+        general = variables[self._tensors :] if aligned else variables
+        self.jit = triton.jit(
+            function, do_not_specialize=general, do_not_specialize_on_alignment=general
+        )
+        self._compiled: dict[tuple[Any, ...], _Compiled] = {}
+
+    @classmethod
+    def aligned(cls, function: Callable[..., None]) -> "Kernel":
+        """The decorator for a kernel with wide loads. Each of its tensors must be `aligned`."""
+        return cls(function, aligned=True)
 
     def __call__(self, programs: int, *arguments: Any, **options: Any) -> None:
         """Launch. `options` are Triton's, such as ``num_warps``: the same ones every time."""
-        device = arguments[0].get_device()
-        types, addresses = [], []
-        for tensor in arguments[: self._tensors]:
-            types.append(None if tensor is None else tensor.dtype)
+        device, tensors = arguments[0].get_device(), arguments[: self._tensors]
+        key, addresses = [device, *arguments[self._variables :], *options.values()], []
+        for tensor in tensors:
+            key.append(None if tensor is None else tensor.dtype)
             addresses.append(None if tensor is None else tensor.data_ptr())
-        key = (device, *types, *arguments[self._variables :], *options.values())
-        compiled = self._compiled.get(key)
-        if compiled and device == torch._C._cuda_getDevice():
-            run, function, metadata = compiled
-            stream = torch._C._cuda_getCurrentRawStream(device)
-            scalars = arguments[self._tensors :]
-            run(programs, 1, 1, stream, function, metadata, None, None, None, *addresses, *scalars)
-        elif device < 0:  # Triton's interpreter
-            self.jit[(programs,)](*arguments, **options)
+        compiled = self._compiled.get(tuple(key))
+        scalars = arguments[self._tensors :]
+        if compiled and device == current_device():
+            launch, handles = compiled
+            launch(programs, 1, 1, current_stream(device), *handles, *addresses, *scalars)
         else:
-            with torch.cuda.device(device):
-                kernel = self.jit[(programs,)](*arguments, **options)
-            self._compiled[key] = kernel.run, kernel.function, kernel.packed_metadata
+            compiled = self._launch_through_triton(programs, arguments, options)
+            if compiled:
+                self._compiled[tuple(key)] = compiled
+        if recorder := RECORDER.get():
+            recorder.add_launch(compiled, programs, tensors, scalars)
+
+    def _launch_through_triton(
+        self, programs: int, arguments: tuple[Any, ...], options: dict[str, Any]
+    ) -> _Compiled | None:
+        """Also gives the quick way to launch again, if this Triton's launcher is a known one."""
+        options = {"enable_fp_fusion": True, **options}  # Triton's default depends on its version
+        with torch.cuda.device_of(arguments[0]):
+            kernel = self.jit[(programs,)](*arguments, **options)
+        if not all(hasattr(kernel, name) for name in ("run", "function", "packed_metadata")):
+            return None
+        handles = (kernel.function, kernel.packed_metadata, None, None, None)  # and no hooks
+        return _Compiled(kernel.run.__call__, handles)
 
 
 def ceil_div(size: int, step: int) -> int:
@@ -65,6 +89,12 @@ def power_of_two(size: int) -> int:
 def packed(tensor: torch.Tensor | None) -> torch.Tensor | None:
     """An optional tensor, contiguous."""
     return None if tensor is None else tensor.contiguous()
+
+
+def aligned(tensor: torch.Tensor) -> torch.Tensor:
+    """A tensor, contiguous and at a multiple of 16 bytes, as a fresh one is."""
+    tensor = tensor.contiguous()
+    return tensor.clone() if tensor.data_ptr() % 16 else tensor
 
 
 def processors(tensor: torch.Tensor) -> int:

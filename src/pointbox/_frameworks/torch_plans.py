@@ -1,0 +1,60 @@
+"""Finds the plan for a call on CUDA tensors, or records it. `_runtime.gpu.plans` explains plans."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor, is_grad_enabled
+from torch.compiler import is_dynamo_compiling
+
+from .._core.backend import BACKEND
+from .._core.operator import Operator
+from .._runtime.gpu.plans import Plan, Recorder, current_device
+from .torch_state import PLAIN_OPTIONS, PLAIN_TENSORS, is_traced, is_transformed
+
+# Scans differ in size on every frame. So a call is recorded only when it has come twice before,
+# and the table is emptied when it is full.
+_UNRECORDED_CALLS = 2
+_MOST_PLANS = 2048
+_PLANS: dict[tuple[Any, ...], Plan | int | None] = {}
+"""A call's plan, or how often it has come so far, or None if it can have no plan."""
+
+_KEYS = PLAIN_OPTIONS | {Operator}
+
+
+def call(function: Callable[..., Any], arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+    """``function(*arguments, **options)``, whose first tensor is on a GPU."""
+    if is_dynamo_compiling() or is_transformed() or is_traced():
+        return function(*arguments, **options)
+    device, addresses = current_device(), []
+    key = [function, device, BACKEND.get(), *options]
+    for value in (*arguments, *options.values()) if options else arguments:
+        kind = type(value)
+        if kind in PLAIN_TENSORS and not (value.requires_grad and is_grad_enabled()):
+            key += value.dtype, value.shape, value.stride(), value.get_device()
+            addresses.append(value.data_ptr())
+        elif kind in _KEYS:
+            key += kind, repr(value) if kind is tuple else value  # 1, 1.0 and True are equal
+        else:
+            return function(*arguments, **options)
+    plan = _PLANS.get(frozen := tuple(key), 0)
+    if type(plan) is Plan:
+        return plan.replay(addresses, device)
+    if plan == _UNRECORDED_CALLS:
+        result, _PLANS[frozen] = _record(function, arguments, options)
+        return result
+    if type(plan) is int:
+        if len(_PLANS) >= _MOST_PLANS:
+            _PLANS.clear()
+        _PLANS[frozen] = plan + 1
+    return function(*arguments, **options)
+
+
+def _record(
+    function: Callable[..., Any], arguments: Sequence[Any], options: dict[str, Any]
+) -> tuple[Any, Plan | None]:
+    # A tensor that is passed twice may be two tensors in a later call.
+    values = [v.detach() if isinstance(v, Tensor) else v for v in (*arguments, *options.values())]
+    inputs = [value for value in values if isinstance(value, Tensor)]
+    named = dict(zip(options, values[len(arguments) :], strict=True))
+    result, plan = Recorder(inputs).record(lambda: function(*values[: len(arguments)], **named))
+    return result, plan if inputs[0].get_device() == current_device() else None

@@ -1,0 +1,184 @@
+"""Repeats a call's allocations and launches, without the checks and arithmetic that led to them.
+
+Those depend only on the types, shapes and strides of a call's tensors, and on its options. So a
+call that keeps coming with the same ones is recorded once, as a plan. A plan holds sizes and
+kernels, never a tensor or a value from one. A call that does anything but allocate, view and
+launch gets none.
+"""
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+RECORDER: ContextVar["Recorder | None"] = ContextVar("pointbox_recorder", default=None)
+
+# PyTorch's own generated code calls these private names. Its public ones take microseconds longer.
+current_device: Callable[[], int] = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
+current_stream: Callable[[int], int] = getattr(
+    torch._C,
+    "_cuda_getCurrentRawStream",
+    lambda device: torch.cuda.current_stream(device).cuda_stream,
+)
+try:
+    from torch._C._dynamo.guards import _empty_strided_cuda as _empty  # type: ignore[attr-defined]
+except ImportError:
+
+    def _empty(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        return torch.empty_strided(shape, strides, dtype=dtype, device="cuda")
+
+
+_ALLOCATIONS = frozenset({"empty", "empty_like", "new_empty"})
+_VIEWS = frozenset({"__getitem__", "contiguous", "reshape", "squeeze", "view"})
+_QUESTIONS = frozenset(
+    {"__get__", "__len__", "data_ptr", "get_device", "is_floating_point", "numel", "size", "stride"}
+)
+_ALIGNMENT = 256  # of each part of the scratch memory
+
+
+class _Place(NamedTuple):
+    """Where a tensor starts: so many bytes into one of a call's inputs or allocations."""
+
+    source: int
+    offset: int
+
+
+class _Launch(NamedTuple):
+    launch: Callable[..., None]
+    arguments: tuple[Any, ...]
+    """Constants, a `_Place` for each tensor, and ``...`` for the stream."""
+
+
+class Plan(NamedTuple):
+    """A call, as a function of its inputs' addresses."""
+
+    layouts: Sequence[tuple[tuple[int, ...], tuple[int, ...], torch.dtype]]
+    """The shape, strides and type of each result, and last of the scratch memory if any."""
+    views: Sequence[_Place]
+    constants: Sequence[Any]
+    launches: Sequence[tuple[Callable[..., None], Callable[[Sequence[Any]], Sequence[Any]]]]
+    """Each picks its arguments from the addresses, the views, the constants and the stream."""
+    pack: Callable[[Sequence[Tensor]], Any]
+
+    def replay(self, addresses: list[Any], device: int) -> Any:
+        """Run the call on the current device, which must be `device`. Extends `addresses`."""
+        layouts, views, constants, launches, pack = self
+        made = []
+        for layout in layouts:
+            made.append(tensor := _empty(*layout))
+            addresses.append(tensor.data_ptr())
+        for source, offset in views:
+            addresses.append(addresses[source] + offset)
+        addresses += constants
+        addresses.append(current_stream(device))
+        for launch, pick in launches:
+            launch(*pick(addresses))
+        return pack(made)
+
+
+class Recorder(TorchFunctionMode):
+    """Watches a call on `inputs`, which must be distinct objects."""
+
+    def __init__(self, inputs: Sequence[Tensor]) -> None:
+        self._inputs = len(inputs)
+        self._sources = [*inputs]
+        # The tensors are kept, so that none of their ids is used again.
+        self._places = {id(each): (_Place(at, 0), each) for at, each in enumerate(inputs)}
+        self._launches: list[_Launch] = []
+        self._repeatable = True
+
+    def record(self, call: Callable[[], Any]) -> tuple[Any, Plan | None]:
+        """The call's result, and its plan if it has one."""
+        token = RECORDER.set(self)
+        try:
+            with self:
+                result = call()
+        finally:
+            RECORDER.reset(token)
+        return result, self._plan(result) if self._repeatable else None
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = function(*args, **kwargs or {})
+        name = getattr(function, "__name__", "")
+        if name in _ALLOCATIONS and result.device == self._sources[0].device:
+            self._places[id(result)] = _Place(len(self._sources), 0), result
+            self._sources.append(result)
+        elif name in _VIEWS and id(args[0]) in self._places and _share_memory(result, args[0]):
+            source = self._places[id(args[0])][0].source
+            offset = result.data_ptr() - self._sources[source].data_ptr() if result.numel() else 0
+            self._places[id(result)] = _Place(source, offset), result
+        elif name not in _QUESTIONS or isinstance(result, Tensor):
+            self._repeatable = False
+        return result
+
+    def add_launch(
+        self, compiled: Any, programs: int, tensors: Sequence[Any], scalars: Sequence[Any]
+    ) -> None:
+        """Called by each kernel that is launched."""
+        if compiled and all(each is None or id(each) in self._places for each in tensors):
+            places = [None if each is None else self._places[id(each)][0] for each in tensors]
+            arguments = (programs, 1, 1, ..., *compiled.handles, *places, *scalars)
+            self._launches.append(_Launch(compiled.launch, arguments))
+        else:
+            self._repeatable = False
+
+    def _plan(self, result: Any) -> Plan | None:
+        results = [result] if isinstance(result, Tensor) else [*result]
+        sources = [self._places[id(each)][0].source for each in results]
+        if len({*sources}) < len(sources) or not all(map(self._fills, results, sources)):
+            return None
+        layouts = [(tuple(each.shape), each.stride(), each.dtype) for each in results]
+
+        # Inputs stay, results follow them, and all other allocations become parts of one.
+        moved = {old: _Place(new, 0) for new, old in enumerate([*range(self._inputs), *sources])}
+        scratch, size = len(moved), 0
+        for source, tensor in enumerate(self._sources):
+            if source not in moved:
+                moved[source] = _Place(scratch, size)
+                size += (tensor.nbytes // _ALIGNMENT + 1) * _ALIGNMENT
+        if size:
+            layouts.append(((size,), (1,), torch.uint8))
+
+        given = [value for launch in self._launches for value in launch.arguments]
+        places = {
+            value: _Place(moved[value.source].source, moved[value.source].offset + value.offset)
+            for value in given
+            if type(value) is _Place
+        }
+        views = [place for place in places.values() if place.offset]
+        first_view, constants = self._inputs + len(layouts), []
+
+        def slot(value: Any) -> int:
+            if type(value) is _Place:
+                place = places[value]
+                return first_view + views.index(place) if place.offset else place.source
+            if value is ...:
+                return -1
+            constants.append(value)
+            return first_view + len(views) + len(constants) - 1
+
+        launches = [(run, itemgetter(*map(slot, values))) for run, values in self._launches]
+        return Plan(layouts, views, constants, launches, _packer(type(result), len(results)))
+
+    def _fills(self, result: Tensor, source: int) -> bool:
+        """Whether a result is the whole of an allocation."""
+        whole = result.is_contiguous() and result.nbytes == self._sources[source].nbytes
+        return whole and source >= self._inputs
+
+
+def _share_memory(tensor: Tensor, other: Tensor) -> bool:
+    return tensor.untyped_storage().data_ptr() == other.untyped_storage().data_ptr()
+
+
+def _packer(kind: Any, count: int) -> Callable[[Sequence[Tensor]], Any]:
+    """What makes a tensor, a list or a named tuple of a plan's allocations."""
+    if kind is Tensor:
+        return itemgetter(0)
+    make = getattr(kind, "_make", kind)
+    return lambda made: make(made[:count])

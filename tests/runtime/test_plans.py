@@ -1,0 +1,122 @@
+"""A plan repeats what a call allocates and launches, on other tensors."""
+# ruff: noqa: E402
+
+import ctypes
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+from backends import fields, has_gpu, require
+from calls import ONE_FOR_EACH_KERNEL, arguments, changed
+
+import pointbox
+
+torch = require("torch")
+
+from pointbox._frameworks import torch_plans
+from pointbox._runtime.gpu import plans
+
+on_gpu = pytest.mark.skipif(not has_gpu(), reason="PyTorch finds no GPU")
+
+
+def copy(source, target):
+    """A kernel on the host, launched as `Kernel` does it."""
+
+    def launch(programs, y, z, stream, source, target, size):
+        ctypes.memmove(target, source, size)
+
+    launch(1, 1, 1, 0, source.data_ptr(), target.data_ptr(), target.nbytes)
+    compiled = SimpleNamespace(launch=launch, handles=())
+    plans.RECORDER.get().add_launch(compiled, 1, (source, target), (target.nbytes,))
+
+
+def record(function, *inputs):
+    return plans.Recorder(inputs).record(lambda: function(*inputs))[1]
+
+
+def test_a_plan_follows_views_and_scratch_memory(monkeypatch):
+    def swap_rows(a, b):
+        first, second, out = a.new_empty(3), a.new_empty(2, 3), a.new_empty(1, 2, 3)
+        copy(a[1], first)
+        copy(b[None][0].contiguous(), second[1])
+        copy(second[1], out[0, 0])
+        copy(first, out[0, 1])
+        return out[0]
+
+    plan = record(swap_rows, torch.zeros(2, 3), torch.zeros(3))
+    monkeypatch.setattr(plans, "_empty", lambda shape, _, dtype: torch.empty(shape, dtype=dtype))
+    monkeypatch.setattr(plans, "current_stream", lambda device: 0)
+    a, b = torch.arange(6.0).view(2, 3), torch.full((3,), 9.0)
+    assert plan.replay([a.data_ptr(), b.data_ptr()], 0).tolist() == [[9, 9, 9], [3, 4, 5]]
+    assert len(plan.layouts) == 2  # the result, and all scratch memory
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: a + 1,
+        lambda a: a.new_empty(3).zero_(),
+        lambda a: a.T.contiguous(),
+        lambda a: a.new_empty(int(a[0, 0].item())),
+        lambda a: a.new_empty(4)[1:],
+        lambda a: a[None],
+    ],
+    ids=["arithmetic", "fill", "copy", "wait", "part", "input"],
+)
+def test_a_call_that_does_more_gets_no_plan(function):
+    assert record(function, torch.ones(2, 3)) is None
+
+
+def cuda(values):
+    return torch.tensor(values, device="cuda")
+
+
+def call(name, given):
+    first, *others = given
+    return fields(getattr(pointbox, name)(given[first], **{key: given[key] for key in others}))
+
+
+@on_gpu
+@pytest.mark.parametrize("name", ONE_FOR_EACH_KERNEL)
+@pytest.mark.parametrize("sizes", [(24, 6), (4800, 320)], ids=["small", "large"])
+def test_cuda_plans_give_the_results_of_new_inputs(name, sizes):
+    old = changed(arguments(name, *sizes), cuda)
+    new = changed(changed(arguments(name, *sizes), lambda values: values * 1.25, "f"), cuda)
+    wanted = call(name, new)
+    kept = [call(name, old) for _ in range(4)]
+    torch.testing.assert_close(call(name, new), wanted, rtol=0, atol=0)
+    torch.testing.assert_close(kept[-1], kept[0], rtol=0, atol=0)
+
+
+@on_gpu
+def test_cuda_plans_skip_the_checks_only_for_what_passed_them():
+    a, b = map(cuda, arguments("boxes_iou_bev")["a"])
+    wanted = pointbox.boxes_iou_bev(a, b)
+    for _ in range(3):
+        pointbox.boxes_iou_bev(a, a, aligned=False)
+    with mock.patch("pointbox._core.call.Call.array", side_effect=AssertionError):
+        assert torch.equal(pointbox.boxes_iou_bev(a, b, aligned=False), wanted)
+    assert torch.equal(pointbox.boxes_iou_bev(a, b.T.contiguous().T, aligned=False), wanted)
+    assert pointbox.boxes_iou_bev(a, b.requires_grad_(), aligned=False).requires_grad
+    with pytest.raises(TypeError, match="True or False"):
+        pointbox.boxes_iou_bev(a, a, aligned=0)
+
+
+@on_gpu
+def test_cuda_plans_are_bounded(monkeypatch):
+    monkeypatch.setattr(torch_plans, "_MOST_PLANS", 8)
+    for size in range(1, 40):
+        pointbox.boxes_iou_bev(*torch.ones(2, size, 7, device="cuda"))
+        assert len(torch_plans._PLANS) <= 8
+
+
+@on_gpu
+def test_cuda_plans_follow_the_stream_and_can_be_captured():
+    boxes = cuda(arguments("boxes_iou_bev")["a"])
+    for _ in range(4):
+        pointbox.boxes_iou_bev(boxes, boxes)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        got = pointbox.boxes_iou_bev(boxes, boxes)
+    boxes[..., 3] *= 3
+    graph.replay()
+    assert torch.equal(got, pointbox.boxes_iou_bev(boxes, boxes))
