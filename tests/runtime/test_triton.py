@@ -1,6 +1,7 @@
 """The Triton kernels compile for GPUs that are not here, and their large paths work when small."""
 
 import ast
+import json
 import os
 import subprocess
 import sys
@@ -27,14 +28,18 @@ def kernel_names():
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_90", "gfx942"])
-def test_every_kernel_compiles(target):
+def test_every_kernel_compiles_and_polls_past_the_cache(target):
     require("triton")
     environment = {**os.environ, "TRITON_INTERPRET": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, Path(__file__).parents[1] / "support/cross_compile.py", target]
     command += ["--float64"] * (target == "sm_90")
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
-    assert set(done.stdout.splitlines()) == {f"{target} {name}" for name in kernel_names()}
+    compiled = [*map(json.loads, done.stdout.splitlines())]
+    assert {each["kernel"] for each in compiled} == set(kernel_names())
+    # A spin loop on a cached load may never end.
+    assert sum(each["polls"] > 0 for each in compiled) >= 3
+    assert [each for each in compiled if each["uncached"] < each["polls"]] == []
 
 
 @pytest.fixture(params=[name for name in ("interpreter", "cuda") if name in BACKENDS])

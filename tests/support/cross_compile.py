@@ -1,10 +1,18 @@
-"""Compiles every Triton kernel for a GPU that need not be present: cross_compile.py TARGET...
+"""Compiles the Triton kernels for a GPU that need not be present.
+
+    python tests/support/cross_compile.py sm_90 [--float64] [--only sampling]
 
 It makes ordinary calls on CPU tensors, and compiles each kernel in place of launching it. It
-prints a line for each. Triton's interpreter must be off, so the tests run it as a process.
+prints a line of JSON for each. Triton's interpreter must be off, so the tests run it as a process.
+
+To add an operator, write a function under `@calls` that reaches each of its kernels. No kernel
+runs, so results hold junk: avoid calls that read a length back.
 """
 
-import sys
+import argparse
+import json
+import re
+from typing import NamedTuple
 from unittest import mock
 
 import torch
@@ -17,10 +25,83 @@ import pointbox
 from pointbox._runtime.gpu.jit import Kernel
 
 TARGETS = {
+    "sm_70": GPUTarget("cuda", 70, 32),
     "sm_80": GPUTarget("cuda", 80, 32),
     "sm_90": GPUTarget("cuda", 90, 32),
     "gfx942": GPUTarget("hip", "gfx942", 64),
 }
+CALLS = {}
+
+
+class Given(NamedTuple):
+    """Inputs for a batch of one. They come in float32 with no `lengths`, and in float64 with."""
+
+    points: torch.Tensor
+    boxes: torch.Tensor
+    lengths: torch.Tensor | None
+    start: torch.Tensor | int
+
+
+def calls(function):
+    CALLS[function.__name__] = function
+    return function
+
+
+@calls
+def sampling(given):
+    options = {"lengths": given.lengths, "start": given.start}
+    pointbox.furthest_point_sample(given.points[:, :1000], 10, **options)
+    pointbox.furthest_point_sample(given.points, 5000, **options)
+
+
+@calls
+def pooling(given):
+    options = {"lengths": given.lengths, "canonical": given.lengths is not None}
+    pointbox.roipoint_pool3d(given.points, given.points, given.boxes, **options)
+
+
+@calls
+def membership(given):
+    pointbox.points_in_boxes(given.points, given.boxes)
+    pointbox.points_in_boxes_all(given.points, given.boxes)
+
+
+@calls
+def overlap(given):
+    pointbox.boxes_iou3d(given.boxes, given.boxes)
+    pointbox.boxes_overlap_bev(given.boxes, given.boxes, aligned=True)
+    for aligned in (True, False):
+        leaf = given.boxes.clone().requires_grad_()
+        pointbox.boxes_iou3d(leaf, given.boxes, aligned=aligned).sum().backward()
+
+
+@calls
+def suppression(given):
+    scores = given.boxes[..., 0]
+    labels = None if given.lengths is None else scores.long()
+    pointbox.nms3d_padded(given.boxes, scores, 0.5, 10, labels=labels, lengths=given.lengths)
+
+
+@calls
+def neighbours(given):
+    for cloud in (given.points, given.points.repeat(1, 4, 1)):
+        pointbox.ball_query(cloud, given.points, 1.0, 32, lengths=given.lengths)
+        pointbox.knn(cloud, given.points, 32, query_lengths=given.lengths)
+
+
+@calls
+def gathering(given):
+    leaf, weights = given.points.repeat(1, 1, 8).requires_grad_(), given.points
+    pointbox.gather_points(leaf, weights.long()).sum().backward()
+    pointbox.interpolate_points(leaf, weights.long(), weights).sum().backward()
+
+
+@calls
+def feature_sampling(given):
+    features = given.points.repeat(1, 1, 8)
+    with mock.patch("pointbox._ops.feature_sampling.gpu.processors", return_value=64):
+        pointbox.furthest_feature_sample(features, 10, lengths=given.lengths, start=given.start)
+    pointbox.furthest_point_sample_with_dist(given.boxes[:, :7], 5, start=given.start)
 
 
 def compile_for(target, kernel, arguments, options):
@@ -33,50 +114,41 @@ def compile_for(target, kernel, arguments, options):
     return triton.compile(ASTSource(kernel.jit, signature, constants), target, options)
 
 
-def make_calls(dtype, lengths):
-    points, boxes = torch.zeros(1, 5000, 3, dtype=dtype), torch.ones(1, 50, 7, dtype=dtype)
-    scores = boxes[..., 0]
-    labels, start = (None, 0) if lengths is None else (scores.long(), lengths)
-    pointbox.furthest_point_sample(points[:, :1000], 10, lengths=lengths, start=start)
-    pointbox.furthest_point_sample(points, 5000, lengths=lengths, start=start)
-    pointbox.roipoint_pool3d(points, points, boxes, lengths=lengths, canonical=labels is not None)
-    pointbox.points_in_boxes(points, boxes)
-    pointbox.points_in_boxes_all(points, boxes)
-    pointbox.boxes_iou3d(boxes, boxes)
-    pointbox.boxes_overlap_bev(boxes, boxes, aligned=True)
-    for aligned in (True, False):
-        leaf = boxes.clone().requires_grad_()
-        pointbox.boxes_iou3d(leaf, boxes, aligned=aligned).sum().backward()
-    pointbox.nms3d_padded(boxes, scores, 0.5, 10, labels=labels, lengths=lengths)
-    for cloud in (points, points.repeat(1, 4, 1)):
-        indices, _ = pointbox.ball_query(cloud, points, 1.0, 32, lengths=lengths)
-        _, weights = pointbox.knn(cloud, points, 32, query_lengths=lengths)
-    features = points.repeat(1, 1, 8)
-    leaf = features.clone().requires_grad_()
-    pointbox.gather_points(leaf, indices).sum().backward()
-    pointbox.interpolate_points(leaf, indices, weights).sum().backward()
-    with mock.patch("pointbox._ops.feature_sampling.gpu.processors", return_value=64):
-        pointbox.furthest_feature_sample(features, 10, lengths=lengths, start=start)
-    pointbox.furthest_point_sample_with_dist(boxes[:, :7], 5, start=start)
+def report(kernel, compiled):
+    """Counts the loads that ask to bypass the cache, and the instructions that do."""
+    assembly = compiled.asm.get("ptx") or compiled.asm["amdgcn"]
+    return {
+        "kernel": f"{kernel.jit.fn.__module__} {kernel.jit.fn.__name__}",
+        "polls": len(re.findall(r"isVolatile = true|cacheModifier = cv", compiled.asm["ttgir"])),
+        "uncached": len(re.findall(r"ld\.volatile|_load_\w+ .* sc0 sc1", assembly)),
+    }
 
 
-def main(names, float64):
-    for name in names:
-        target = TARGETS[name]
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("target", choices=TARGETS)
+    parser.add_argument("--float64", action="store_true")
+    parser.add_argument("--only", choices=CALLS, nargs="+", default=CALLS)
+    chosen = parser.parse_args()
+    target = TARGETS[chosen.target]
 
-        def launch(kernel, programs, *arguments, name=name, target=target, **options):
-            assert compile_for(target, kernel, arguments, options).kernel
-            print(name, kernel.jit.fn.__module__, kernel.jit.fn.__name__, flush=True)
+    def launch(kernel, programs, *arguments, **options):
+        compiled = compile_for(target, kernel, arguments, options)
+        print(json.dumps(report(kernel, compiled)), flush=True)
 
-        with (
-            mock.patch.object(Kernel, "__call__", launch),
-            mock.patch("pointbox._frameworks.torch.backend_of", return_value="gpu"),
-            mock.patch("torch.version.hip", "6" if target.backend == "hip" else None),
-        ):
-            make_calls(torch.float32, None)
-            if float64:
-                make_calls(torch.float64, torch.tensor([40]))
+    points, boxes, lengths = torch.zeros(1, 5000, 3), torch.ones(1, 50, 7), torch.tensor([40])
+    inputs = [Given(points, boxes, None, 0)]
+    if chosen.float64:
+        inputs.append(Given(points.double(), boxes.double(), lengths, lengths))
+    with (
+        mock.patch.object(Kernel, "__call__", launch),
+        mock.patch("pointbox._frameworks.torch.backend_of", return_value="gpu"),
+        mock.patch("torch.version.hip", "6" if target.backend == "hip" else None),
+    ):
+        for given in inputs:
+            for name in chosen.only:
+                CALLS[name](given)
 
 
 if __name__ == "__main__":
-    main([name for name in sys.argv[1:] if name in TARGETS], "--float64" in sys.argv)
+    main()
