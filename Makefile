@@ -1,11 +1,14 @@
 # Each target sets up the virtual environment that it needs.
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.10
 DEMO := .venv-demo
 DEV := .venv-dev
 BENCH := .venv-bench
 CLIENTS := .venv-clients
+OLDEST := .venv-oldest
 
-.PHONY: demo test test-clients lint docs bench bench-detector clean
+.PHONY: demo test test-clients test-oldest-python test-oldest-jax test-oldest-triton
+.PHONY: lint docs bench bench-detector clean
 
 # For example: make demo ARGS="--scan 000001.bin"
 demo: $(DEMO)/installed
@@ -18,6 +21,24 @@ test: $(DEV)/installed
 # Runs real detectors on the drop-ins. Needs Python 3.11, and POINTBOX_DATA for the scans.
 test-clients: $(CLIENTS)/installed
 	$(CLIENTS)/bin/python -m pytest tests_clients $(ARGS)
+
+# The oldest Python, NumPy and Numba. For example: make test-oldest-python OLDEST_PYTHON=/opt/python
+test-oldest-python: $(OLDEST)/installed
+	$(OLDEST)/bin/python -m compileall -q src
+	$(OLDEST)/bin/pointbox doctor
+	$(OLDEST)/bin/python -m pytest tests/ops tests/compat/test_compat_packages.py \
+		-k "numpy-portable or packages" $(ARGS)
+	$(OLDEST)/bin/python -m pytest tests/test_docstrings.py -k "_ops and spec" $(ARGS)
+
+test-oldest-jax: $(DEV)/oldest/jax
+	PYTHONPATH=$(abspath $<) $(DEV)/bin/python -m pytest tests/frameworks/test_jax.py $(ARGS)
+
+# This Triton would need ROCm to link for AMD. Only the assembly is read, so nothing is linked.
+test-oldest-triton: $(DEV)/oldest/triton
+	export PYTHONPATH=$(abspath $<) TRITON_CACHE_DIR=$(abspath $<)/cache TRITON_HIP_LLD_PATH=/bin/true; \
+	$(DEV)/bin/python -m pytest --numprocesses 2 tests/runtime/test_triton.py \
+		-k "compiles and not sm_80" $(ARGS) && \
+	$(DEV)/bin/python tests/support/cross_compile.py sm_70 > /dev/null
 
 lint: $(DEV)/installed
 	$(DEV)/bin/ruff check .
@@ -40,7 +61,7 @@ bench-detector: $(CLIENTS)/installed
 	$(CLIENTS)/bin/python -m benchmarks.report
 
 clean:
-	rm -rf $(DEMO) $(DEV) $(BENCH) $(CLIENTS) build dist demo.png
+	rm -rf $(DEMO) $(DEV) $(BENCH) $(CLIENTS) $(OLDEST) build dist demo.png
 
 $(DEMO)/installed: EXTRA := plot
 $(DEV)/installed: EXTRA := dev
@@ -56,3 +77,17 @@ $(CLIENTS)/installed: pyproject.toml $(wildcard tests_clients/requirements*.txt)
 	$(PIP) --no-compile --editable . --requirement tests_clients/requirements.txt
 	$(PIP) --no-compile --no-deps --requirement tests_clients/requirements-no-deps.txt
 	touch $@
+
+$(OLDEST)/installed: pyproject.toml
+	$(OLDEST_PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --editable . \
+		"array-api-compat==1.12.*" "numba==0.61.*" "numpy==1.26.*" \
+		hypothesis pytest pytest-timeout shapely
+	touch $@
+
+# A folder to put on PYTHONPATH, where it hides the newer version.
+$(DEV)/oldest/jax: PINS := jax==0.7.2 jaxlib==0.7.2
+$(DEV)/oldest/triton: PINS := triton==3.4.0
+$(DEV)/oldest/jax $(DEV)/oldest/triton: | $(DEV)/installed
+	$(DEV)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --no-deps \
+		--target $@ $(PINS)

@@ -1,5 +1,8 @@
 """Fast, exact geometry operators for 3D detectors."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from ._core.backend import backend
 from ._ops.boxes.spec import box_corners, convert_boxes
 from ._ops.feature_sampling.spec import furthest_feature_sample, furthest_point_sample_with_dist
@@ -12,6 +15,8 @@ from ._ops.sampling.spec import furthest_point_sample
 from ._ops.suppression.spec import nms3d, nms3d_normal, nms3d_padded
 from ._runtime.cpu.threads import get_num_threads, set_num_threads
 from ._warmup import warmup
+
+__version__ = "0.1.0"
 
 __all__ = [
     "backend",
@@ -37,3 +42,14 @@ __all__ = [
     "set_num_threads",
     "warmup",
 ]
+
+if TYPE_CHECKING:
+    from . import compat as compat
+    from . import io as io
+else:
+
+    def __getattr__(name: str) -> object:
+        """Subpackages load at their first use."""
+        if name in ("compat", "io"):
+            return import_module(f".{name}", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -305,8 +305,9 @@ def test_two_jobs_do_not_share_a_folder(run):
 
 # Signals itself on moving its fifth output into place: the second of a scan's three.
 STOPPED = """
-import itertools, os, sys
+import itertools, os, signal, sys
 from pointbox.cli import main
+signal.signal(signal.SIGINT, signal.default_int_handler)  # it may be inherited as ignored
 moves, move = itertools.count(1), os.replace
 def replace(*paths):
     if next(moves) == 5:
@@ -340,7 +341,7 @@ def test_processes_give_the_same_bytes(run, monkeypatch):
 
 def test_a_terminal_gets_a_bar(run, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    assert "] 0/3" in run(SAMPLE)
+    assert " 0/3 [" in run(SAMPLE)
 
 
 @pytest.fixture

@@ -247,8 +247,9 @@ def test_pytorch_is_needed_only_for_a_gpu_and_triton_imports_afterwards():
         with mock.patch("pointbox._frameworks.tensorflow._gpu_of", return_value=0):
             with pytest.raises(ImportError, match="pip install torch"):
                 pointbox.furthest_point_sample(points, 2)
-        if importlib.util.find_spec("triton"):
-            import triton.language  # this crashes after TensorFlow 2.20 and 2.21
+        if importlib.util.find_spec("triton"):  # a plain import crashes after 2.20 and 2.21
+            from pointbox._runtime.gpu import obstacles
+            assert obstacles.in_triton() is None
     """)
 
 

@@ -173,7 +173,7 @@ def test_one_float64_input_makes_the_pooling_geometry_float64(ops, wide):
     given = {"features": np.float32([[5]]), "boxes": np.float32([[0, 0, 0, 2, 2, 2, 0]])}
     point = np.float32([[1, 0, 0]])
     assert ops.roipoint_pool3d(point, **given, num_samples=1, margin=1e-12).empty[0]
-    given[wide] = np.float64(given[wide])
+    given[wide] = np.array(given[wide], np.float64)
     assert not ops.roipoint_pool3d(point, **given, num_samples=1, margin=1e-12).empty[0]
 
 

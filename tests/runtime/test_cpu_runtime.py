@@ -188,10 +188,25 @@ def test_a_damaged_cache_file_is_compiled_again(tmp_path):
 )
 def test_default_threads(monkeypatch, variable, expected):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(6)))
+    monkeypatch.setattr(os, "cpu_count", lambda: 128)
+    monkeypatch.setattr("loky.backend.context._cpu_count_cgroup", lambda cores: cores)
     monkeypatch.setenv("OMP_NUM_THREADS", variable)
     assert pointbox.get_num_threads() == expected
     pointbox.set_num_threads(9)
     assert pointbox.get_num_threads() == 9
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="quotas are Linux's")
+def test_a_containers_quota_limits_the_threads():
+    code = """
+import os, loky, pointbox
+from unittest import mock
+os.cpu_count, os.sched_getaffinity = lambda: 128, lambda _: set(range(128))
+with mock.patch("os.path.exists", lambda path: path == "/sys/fs/cgroup/cpu.max"):
+    with mock.patch("builtins.open", mock.mock_open(read_data="400000 100000")):
+        print(pointbox.get_num_threads())
+"""
+    assert python(code, OMP_NUM_THREADS=None) == "4"
 
 
 def test_one_thread_in_a_data_loader_worker():

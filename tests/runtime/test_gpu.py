@@ -40,7 +40,8 @@ def assert_equal(got, wanted):
 
 @contextlib.contextmanager
 def no_waiting():
-    with warnings.catch_warnings(action="ignore"):  # PyTorch calls this mode a prototype
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # PyTorch calls this mode a prototype
         torch.cuda.set_sync_debug_mode("error")
     try:
         yield
@@ -134,16 +135,30 @@ def test_cuda_sampling_on_several_streams_at_once():
 
 @every_kernel
 def test_cuda_new_sizes_compile_nothing(name, monkeypatch):
-    """These sizes share their block sizes, and differ in what Triton would specialise on."""
+    """These sizes share their block sizes, and differ in what Triton would specialise on.
+
+    `Kernel` would reuse its first kernel whatever Triton made of them, so every launch must go
+    through Triton.
+    """
     from triton import knobs
 
+    from pointbox._runtime.gpu.jit import Kernel
+
+    def launch(kernel, programs, *given, **options):
+        kernel._launch_through_triton(programs, given, options)
+        launched.append(kernel)
+
+    launched, compiled = [], []
+    monkeypatch.setattr(Kernel, "__call__", launch)
+    monkeypatch.setattr("pointbox._frameworks.torch_plans.call", lambda f, a, k: f(*a, **k))
     run(name, changed(arguments(name, 4801, 321), cuda))
-    compiled = []
     monkeypatch.setattr(
         knobs.runtime, "jit_post_compile_hook", lambda **call: compiled.append(call["repr"])
     )
+    launched.clear()
     for sizes in [(4800, 320), (4896, 337), (4999, 350)]:
         run(name, changed(arguments(name, *sizes), cuda))
+    assert launched
     assert compiled == []
 
 
@@ -211,7 +226,7 @@ def test_cuda_without_triton_warns_once_and_runs_the_portable_code(monkeypatch, 
     monkeypatch.setitem(sys.modules, "triton.runtime", None)
     adapter._triton_works.cache_clear()
     request.addfinalizer(adapter._triton_works.cache_clear)
-    with pytest.warns(RuntimeWarning, match=r"portable.*triton\.runtime.*pip install") as caught:
+    with pytest.warns(RuntimeWarning, match=r"portable.*triton\.runtime.*apt install") as caught:
         results = [pointbox.furthest_point_sample(cuda(points), 9) for _ in range(2)]
     assert sum("pointbox" in str(warning.message) for warning in caught) == 1
     for got in results:

@@ -235,6 +235,7 @@ class Jax(Backend):
 
     def prepare(self):
         self.jax = require("jax")
+        self.enable_x64 = getattr(self.jax, "enable_x64", None) or self.jax.experimental.enable_x64
         self.device = self.jax.devices("cpu")[0]
         if self.platform != "cpu":
             self.device = self.jax.devices()[0]
@@ -242,7 +243,7 @@ class Jax(Backend):
                 pytest.skip("JAX finds no GPU")
 
     def array(self, values, dtype=None):
-        with self.jax.enable_x64(self.x64):
+        with self.enable_x64(self.x64):
             return self.jax.device_put(np.array(values, dtype, order="C"), self.device)
 
     def numpy(self, array):
@@ -253,7 +254,7 @@ class Jax(Backend):
 
     @contextlib.contextmanager
     def context(self):
-        with super().context(), self.jax.enable_x64(self.x64):
+        with super().context(), self.enable_x64(self.x64):
             yield
 
     def apply(self, function, arguments, options):

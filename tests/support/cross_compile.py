@@ -111,6 +111,7 @@ def compile_for(target, kernel, arguments, options):
             signature[parameter.name], constants[parameter.name] = "constexpr", value
         else:
             signature[parameter.name] = parameter.annotation_type or mangle_type(value)
+    options = {"enable_fp_fusion": True, **options}
     return triton.compile(ASTSource(kernel.jit, signature, constants), target, options)
 
 
@@ -119,7 +120,7 @@ def report(kernel, compiled):
     assembly = compiled.asm.get("ptx") or compiled.asm["amdgcn"]
     return {
         "kernel": f"{kernel.jit.fn.__module__} {kernel.jit.fn.__name__}",
-        "polls": len(re.findall(r"isVolatile = true|cacheModifier = cv", compiled.asm["ttgir"])),
+        "polls": len(re.findall(r"tt\.load .*(isVolatile = true|\bcv\b)", compiled.asm["ttir"])),
         "uncached": len(re.findall(r"ld\.volatile|_load_\w+ .* sc0 sc1", assembly)),
     }
 

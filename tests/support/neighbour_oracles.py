@@ -55,7 +55,7 @@ def gather(features, indices):
 def blend(features, indices, weights):
     sums = np.zeros((len(indices), features.shape[1]))
     for (q, slot), index in _pairs(indices, len(features)):
-        sums[q] += float(weights[q, slot]) * np.float64(features[index])
+        sums[q] += float(weights[q, slot]) * features[index].astype(np.float64)
     return sums
 
 

@@ -139,7 +139,7 @@ def exact_overlap(kind, a, b):
 
 @remembered
 def _exact_areas(a, b):
-    with decimal.localcontext(prec=80):
+    with decimal.localcontext(decimal.Context(prec=80)):
         return np.array([_exact_area(*pair) for pair in zip(a.tolist(), b.tolist(), strict=True)])
 
 

@@ -13,12 +13,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
 from jax.dtypes import canonicalize_dtype
-from jax.experimental.buffer_callback import buffer_callback
 
+from .._core import versions
 from .._core.backend import BACKEND, backend
 from .._core.operator import Array, Backend, Backward, Int32, Operator
 from . import numpy
 from ._subnormals import subnormals
+
+versions.require(jax)
+
+from jax.experimental.buffer_callback import buffer_callback  # noqa: E402
 
 NAME = "JAX"
 xp = jnp
@@ -148,15 +152,24 @@ def _stage(operator: Operator, options: tuple[Any, ...], mode: str, *arrays: Arr
 def _varying_like(arrays: Sequence[Array], others: Sequence[Array]) -> list[Array]:
     """Tell ``shard_map`` that `arrays` differ between devices wherever one of `others` does."""
 
-    def axes(array: Array) -> set[Any]:
-        return set() if array is None else set(jax.typeof(array).manual_axis_type.varying)
-
     def vary(array: Array) -> Array:
-        missing = tuple(sorted(wanted - axes(array), key=str))
-        return jax.lax.pcast(array, missing, to="varying") if missing else array
+        missing = tuple(sorted(wanted - _varying_axes(array), key=str))
+        return _vary(array, missing) if missing else array
 
-    wanted = set().union(*map(axes, others))
+    wanted = set().union(*map(_varying_axes, others))
     return [None if array is None else vary(array) for array in arrays]
+
+
+def _varying_axes(array: Array) -> set[Any]:
+    if array is None:
+        return set()
+    kind = jax.typeof(array)  # up to JAX 0.9, it has `vma`
+    return set(kind.manual_axis_type.varying if hasattr(kind, "manual_axis_type") else kind.vma)
+
+
+def _vary(array: Array, axes: tuple[Any, ...]) -> Array:
+    lax: Any = jax.lax
+    return lax.pcast(array, axes, to="varying") if hasattr(lax, "pcast") else lax.pvary(array, axes)
 
 
 @_stage.defjvp

@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from .._core import versions
 from .._core.backend import BACKEND, backend
 from .._core.operator import Array, Backend, Backward, Operator
 from . import numpy
 from ._subnormals import subnormals
+
+versions.require(tf)
 
 NAME = "TensorFlow"
 xp = SimpleNamespace(stack=tf.stack, cos=tf.cos, sin=tf.sin)
@@ -135,10 +138,10 @@ def _compute_gradient(mode: str, operator: Operator, *arguments: Any) -> Sequenc
 def _compute(mode: str, operator: Operator, *arguments: Any) -> Sequence[Array]:
     if tf.executing_eagerly():
         return _execute(mode, operator, arguments)
-    if tf.__internal__.get_enclosing_xla_context() is not None:
+    if _inside_xla():
         raise NotImplementedError(_NO_XLA)
     if tf.inside_function():
-        tf.compat.v1.get_default_graph().mark_as_unsaveable(_NO_SAVED_MODEL)
+        _refuse_saving(tf.compat.v1.get_default_graph())
     layout = _without_tensors(arguments)
     shapes, kinds = zip(*_static_results(operator, arguments), strict=True)
     results = tf.py_function(
@@ -151,6 +154,19 @@ def _compute(mode: str, operator: Operator, *arguments: Any) -> Sequence[Array]:
     for result, shape in zip(results, shapes, strict=True):
         result.set_shape(shape)
     return results  # type: ignore[no-any-return]
+
+
+def _inside_xla() -> bool:
+    try:
+        return tf.__internal__.get_enclosing_xla_context() is not None
+    except AttributeError:  # XLA then refuses the operation itself, and quotes its name
+        return False
+
+
+def _refuse_saving(graph: Any) -> None:
+    if not hasattr(graph, "mark_as_unsaveable"):  # it would be saved, and fail only when loaded
+        raise ImportError(versions.unsupported("tensorflow", tf.__version__, "mark_as_unsaveable"))
+    graph.mark_as_unsaveable(_NO_SAVED_MODEL)
 
 
 def _static_results(operator: Operator, arguments: Sequence[Any]) -> list[tuple[Any, Any]]:

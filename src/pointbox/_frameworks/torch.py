@@ -11,15 +11,23 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _DisableAutocast, _functorch
-from torch.compiler import is_dynamo_compiling
 
 from .._core.backend import BACKEND
 from .._core.memory import check_fits
 from .._core.operator import OPERATORS, Array, Backend, Backward, Operator, Run
+from .._runtime.gpu import obstacles
 from .._runtime.gpu.plans import RECORDER
 from . import torch_library, torch_plans
-from .torch_state import PLAIN_OPTIONS, PLAIN_TENSORS, is_traced, is_transformed
+from .torch_state import (
+    PLAIN_OPTIONS,
+    PLAIN_TENSORS,
+    is_batched,
+    is_dynamo_compiling,
+    is_legacy_batched,
+    is_traced,
+    is_transformed,
+    without_autocast,
+)
 
 NAME = "PyTorch"
 xp = torch
@@ -67,7 +75,7 @@ def index(array: Tensor, key: Any) -> Tensor:
 
 def backend_of(array: Tensor) -> Backend:
     if BACKEND.get() == "auto":
-        if array.is_cuda and _triton_works():
+        if array.is_cuda and _triton_works(array.get_device()):
             return "gpu"
         if array.is_cpu:
             return "cpu"
@@ -75,21 +83,12 @@ def backend_of(array: Tensor) -> Backend:
 
 
 @cache
-def _triton_works() -> bool:
-    try:
-        from triton.runtime import driver
-
-        driver.active.get_current_target()  # builds Triton's C helpers
-    except Exception as error:
-        warnings.warn(
-            f"pointbox runs its slow portable code on this GPU, because Triton does not work: "
-            f"{error!r}. Install Triton (`pip install triton`), a C compiler and Python's headers "
-            f"(`apt install gcc python3-dev`).",
-            RuntimeWarning,
-            stacklevel=2,
-        )
-        return False
-    return True
+def _triton_works(gpu: int) -> bool:
+    card = torch.cuda.get_device_capability(gpu)
+    if cause := obstacles.in_card(card) or obstacles.in_triton() or obstacles.in_driver():
+        message = f"pointbox runs its slow portable code on this GPU. {cause}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return not cause
 
 
 def run(operator: Operator, *arguments: Any) -> Sequence[Tensor]:
@@ -116,7 +115,7 @@ def run(operator: Operator, *arguments: Any) -> Sequence[Tensor]:
 
 
 def length(count: Tensor, most: int | None, advice: str) -> Any:
-    if not is_dynamo_compiling() and (count.is_meta or _functorch.is_batchedtensor(count)):
+    if not is_dynamo_compiling() and (count.is_meta or is_batched(count)):
         raise TypeError(
             f"The result's length depends on the data, which vmap and meta tensors do not allow. "
             f"{advice}"
@@ -168,7 +167,7 @@ def fill(operator: Operator, arguments: Sequence[Any], results: Sequence[Tensor]
     elif chosen == "cpu":
         operator.kernel(chosen)(*map(_for_numba, (*arguments, *results)))
     else:
-        with _DisableAutocast():
+        with without_autocast():
             operator.kernel(chosen)(*map(_detach, (*arguments, *results)))
 
 
@@ -227,7 +226,7 @@ class _Recorded(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *upstream: Any) -> tuple[Tensor | None, ...]:
         # `is_grads_batched` uses an older vmap, which `run` does not look for.
-        batched = upstream[0] is not None and _functorch.is_legacy_batchedtensor(upstream[0])
+        batched = upstream[0] is not None and is_legacy_batched(upstream[0])
         return None, *_backward(ctx, *upstream, run=torch_library.call if batched else run)
 
 

@@ -56,7 +56,8 @@ def register(
     _LIBRARY.impl(overload, kernel, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
     torch.library.register_fake(overload, fake, lib=_LIBRARY)
     torch.library.register_autograd(overload, backward, setup_context=setup_context, lib=_LIBRARY)
-    torch.library.register_vmap(overload, partial(_vmap, operator), lib=_LIBRARY)
+    if hasattr(torch.library, "register_vmap"):  # PyTorch 2.4 loops over the mapped axis instead
+        torch.library.register_vmap(overload, partial(_vmap, operator), lib=_LIBRARY)
     if hasattr(torch.library, "get_kernel"):
         _skip_autograd(overload, kernel)
 

@@ -4,12 +4,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor, is_grad_enabled
-from torch.compiler import is_dynamo_compiling
 
 from .._core.backend import BACKEND
 from .._core.operator import Operator
 from .._runtime.gpu.plans import Plan, Recorder, current_device
-from .torch_state import PLAIN_OPTIONS, PLAIN_TENSORS, is_traced, is_transformed
+from .torch_state import (
+    PLAIN_OPTIONS,
+    PLAIN_TENSORS,
+    is_dynamo_compiling,
+    is_traced,
+    is_transformed,
+)
 
 # Scans differ in size on every frame. So a call is recorded only when it has come twice before,
 # and the table is emptied when it is full.

@@ -7,6 +7,15 @@ through the dispatcher, which is slower and as right.
 import torch
 from torch.autograd import forward_ad
 
+from .._core import versions
+
+versions.require(torch)
+
+is_dynamo_compiling = torch.compiler.is_dynamo_compiling
+is_batched = versions.private(torch, "_C._functorch.is_batchedtensor")
+is_legacy_batched = versions.private(torch, "_C._functorch.is_legacy_batchedtensor")
+without_autocast = versions.private(torch, "_C._DisableAutocast")
+
 PLAIN_TENSORS = frozenset({torch.Tensor, torch.nn.Parameter})
 PLAIN_OPTIONS = frozenset({type(None), int, float, bool, str, tuple})
 

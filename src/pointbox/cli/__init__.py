@@ -8,6 +8,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
+from .. import __version__
 from . import _crop, _demo, _doctor, _nms, _run, _sample, _show
 from ._errors import EXPECTED, explain
 
@@ -29,6 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="pointbox", description="Fast, exact geometry operators for 3D detectors."
     )
+    parser.add_argument("--version", action="version", version=f"pointbox {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in _COMMANDS.items():
         text = module.__doc__ or ""

@@ -54,7 +54,7 @@ class _TorchDevice(Device):
 
     def wait(self) -> None:
         if self._device.type != "cpu":
-            self._torch.accelerator.synchronize(self._device)
+            self._torch.zeros(1, device=self._device).cpu()  # a copy back waits on any device
 
 
 def add_device_option(parser: argparse.ArgumentParser) -> None:

@@ -152,13 +152,22 @@ def _torch_places() -> Iterator[_Place]:
     import torch
 
     devices = [torch.device("cpu")]
-    if accelerator := torch.accelerator.current_accelerator(check_available=True):
-        count = torch.accelerator.device_count()
-        devices += [torch.device(accelerator.type, number) for number in range(count)]
+    for kind in dict.fromkeys(["cuda", "xpu", "mps", _accelerator(torch)]):
+        module = getattr(torch, kind, None)
+        if module and module.is_available():
+            devices += [torch.device(kind, number) for number in range(module.device_count())]
     for device in devices:
         model = f" ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else ""
         put = partial(torch.tensor, device=device)
         yield _Place(f"{device}{model}", put, partial(torch.Tensor.numpy, force=True))
+
+
+def _accelerator(torch: Any) -> str:
+    """The kind of device that PyTorch was built or extended for. Up to 2.5 it cannot say."""
+    try:
+        return str(torch.accelerator.current_accelerator().type)
+    except (AttributeError, RuntimeError):
+        return "cuda"
 
 
 def _jax_places() -> Iterator[_Place]:

@@ -6,11 +6,13 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from importlib import metadata
 from importlib.util import find_spec
 from typing import Any
 from urllib.parse import urlsplit
 
 from .. import get_num_threads
+from .._core import versions
 from ._errors import UserError
 from ._task import perform
 from ._workers import Workers
@@ -37,13 +39,14 @@ def on_loopback() -> Iterator[None]:
     """
     from unittest import mock  # slow to import, for the commands that need no Ray
 
-    with (
-        mock.patch.dict(os.environ, _LOOPBACK),
-        mock.patch("ray._private.services.start_api_server", return_value=(None, None)),
-    ):
-        if import_ray()._private.ray_constants.ENABLE_RAY_CLUSTER:
+    with mock.patch.dict(os.environ, _LOOPBACK):
+        ray = import_ray()
+        versions.private(ray, "_private.services.start_api_server")
+        if versions.private(ray, "_private.ray_constants.ENABLE_RAY_CLUSTER"):
             raise UserError("cannot keep Ray on loopback, because it was imported earlier.")
-        yield
+        services = ray._private.services
+        with mock.patch.object(services, "start_api_server", return_value=(None, None)):
+            yield
 
 
 def import_ray() -> Any:
@@ -54,6 +57,8 @@ def check_ray(address: str, device: str) -> None:
     """Refuse what cannot work. Ray itself would wait minutes for a wrong address."""
     if not find_spec("ray"):
         raise UserError("--ray needs Ray, the `ray` extra: pip install ray")
+    if message := versions.shortfall("ray", metadata.version("ray")):
+        raise UserError(message)
     if device not in ("cpu", "cuda"):
         raise UserError(
             f"Ray picks each task's GPU, so --device must be cpu or cuda, got {device}."

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
@@ -16,6 +17,7 @@ from ._task import Outcome, Task, perform
 _Item = TypeVar("_Item")
 # Rough costs of the work that holds the GIL: parsing, and each file's bookkeeping.
 _PARSED_BYTES_PER_S, _SECONDS_PER_FILE = 20e6, 0.002
+_WINDOWS_WORKERS = 61  # the most processes that its pool takes
 WORTH_PROCESSES_S = 3
 """The seconds of such work for which it pays to start processes, each of which loads Numba."""
 
@@ -41,6 +43,7 @@ def local_workers(processes: bool) -> Iterator[Workers]:
     count = get_num_threads() + 1
     pool: Executor
     if processes and count > 2:
+        count = min(count, _WINDOWS_WORKERS) if sys.platform == "win32" else count
         pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _prepare_process)
     else:
         pool = ThreadPoolExecutor(count)

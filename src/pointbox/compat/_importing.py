@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from ._packages import Hook, Metadata, Package
+from ._yielding import keeps_compiled
 
 __all__ = ["Hook", "Hooks", "Package", "copy_from", "missing"]
 
@@ -21,6 +22,9 @@ __all__ = ["Hook", "Hooks", "Package", "copy_from", "missing"]
 @dataclass(eq=False)
 class Hooks(MetaPathFinder):
     """What to do to one client's modules, by their full names.
+
+    Where pointbox's kernels cannot run, a compiled module or a package that is installed stays in
+    use, and no later patch is applied.
 
     Attributes:
         patches: Each runs just after the client's own module has.
@@ -37,6 +41,7 @@ class Hooks(MetaPathFinder):
     packages: Sequence[Package] = ()
     needs: Sequence[str] = ()
     named: bool = field(default=False, init=False)
+    _yielded: bool = field(default=False, init=False)
 
     def modules(self) -> list[str]:
         """Every module whose import these hooks may change."""
@@ -59,7 +64,7 @@ class Hooks(MetaPathFinder):
             if name.startswith(f"{package.name}.") and _is_supplied(package):
                 return package.spec(name)
         if name in self.stand_ins:
-            loader = _StandIn(self._original(name, path), self.stand_ins[name])
+            loader = _StandIn(self._original(name, path), self._stand_in)
             return ModuleSpec(name, loader, origin="pointbox")
         hidden = [p.name for p in self.packages if name in p.hidden_from and self._hides(p)]
         spec = self._original(name, path) if hidden or name in self.patches else None
@@ -79,11 +84,21 @@ class Hooks(MetaPathFinder):
         return next(filter(None, (finder.find_spec(name, path) for finder in later)), None)
 
     def _supplies(self, package: Package) -> bool:
-        if self.named:
-            return True
         original = self._original(package.name)
         # A folder of that name with no `__init__.py`, such as a clone, has no loader.
-        return original is None or original.loader in (None, package)
+        if original is None or original.loader in (None, package):
+            return True
+        return self.named and not self._yield()
+
+    def _yield(self) -> bool:
+        """The client has working kernels of its own. Says whether they stay in use."""
+        self._yielded = keeps_compiled()
+        return self._yielded
+
+    def _stand_in(self, module: ModuleType) -> None:
+        functions = vars(module._compiled).values() if module._compiled else ()
+        if not (any(map(callable, functions)) and self._yield()):
+            self.stand_ins[module.__name__](module)
 
     def _hides(self, package: Package) -> bool:
         return not self.named and self._supplies(package)
@@ -91,7 +106,8 @@ class Hooks(MetaPathFinder):
     @contextmanager
     def _patched(self, module: ModuleType) -> Iterator[None]:
         yield
-        self.patches[module.__name__](module)
+        if not self._yielded:
+            self.patches[module.__name__](module)
 
 
 def _is_supplied(package: Package) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ..._core.operator import Array
-from ..._primitives.portable.arrays import all_finite, at_least, namespace
+from ..._primitives.portable.arrays import all_finite, at_least, device_of, namespace
 
 
 def sample_features(
@@ -14,7 +14,7 @@ def sample_features(
     num_samples: int,
     indices: Array,
 ) -> None:
-    xp, device = namespace(features), features.device
+    xp, device = namespace(features), device_of(features)
     batch, size, width = features.shape
     clouds = xp.arange(batch, device=device)
     columns = xp.empty((width, batch, size), dtype=features.dtype, device=device)
@@ -37,7 +37,7 @@ def sample_matrix(
 ) -> None:
     xp = namespace(distances)
     batch, size, _ = distances.shape
-    clouds = xp.arange(batch, device=distances.device)
+    clouds = xp.arange(batch, device=device_of(distances))
     keys, lengths = xp.full_like(distances[:, 0], xp.inf), xp.full_like(clouds, size)
     _sample(keys, lengths, starts, start, lambda pick: distances[clouds, pick], indices)
 
@@ -51,7 +51,7 @@ def _sample(
     indices: Array,
 ) -> None:
     """Pick the free point with the highest key, lower the keys to its distances, and repeat."""
-    xp, device = namespace(keys), keys.device
+    xp, device = namespace(keys), device_of(keys)
     batch, size = keys.shape
     clouds, numbers = xp.arange(batch, device=device), xp.arange(size, device=device)
     free = numbers < lengths[:, None]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..._core.operator import Array
-from ..._primitives.portable.arrays import chunks, namespace
+from ..._primitives.portable.arrays import chunks, device_of, namespace
 from ..._primitives.portable.scatter import scatter_add
 
 # Neighbours whose weighted gradients exist at once. More need fewer passes, but more memory.
@@ -12,7 +12,7 @@ _SLOTS = 4
 
 def gather_rows(features: Array, indices: Array, rows: Array) -> None:
     xp = namespace(features)
-    zero = xp.zeros((), dtype=features.dtype, device=features.device)
+    zero = xp.zeros((), dtype=features.dtype, device=device_of(features))
     for chunk in chunks(features, indices.shape, features.shape[2]):
         taken, valid = _take(features[chunk[0]], indices[chunk])
         rows[chunk] = xp.where(valid[..., None], taken, zero)
@@ -58,7 +58,7 @@ def blend_rows_backward(
 
 def _take(features: Array, indices: Array) -> tuple[Array, Array]:
     """The rows at ``(B, ...)`` indices, and which indices are in range. The rest get any row."""
-    xp, device = namespace(features), features.device
+    xp, device = namespace(features), device_of(features)
     batch, size, width = features.shape
     valid = (indices >= 0) & (indices < size)
     if size == 0:

@@ -2,7 +2,7 @@
 
 from ..._core.operator import Array
 from ..._geometry.portable.inside import is_inside
-from ..._primitives.portable.arrays import chunks, namespace
+from ..._primitives.portable.arrays import chunks, device_of, namespace
 
 
 def first_box(points: Array, boxes: Array, result: Array) -> None:
@@ -11,7 +11,7 @@ def first_box(points: Array, boxes: Array, result: Array) -> None:
     if count == 0:
         result[...] = -1
         return
-    numbers = xp.arange(count, dtype=xp.int32, device=points.device)
+    numbers = xp.arange(count, dtype=xp.int32, device=device_of(points))
     for scenes, rows in chunks(points, result.shape, count):
         inside = is_inside(xp, points[scenes, rows, None], boxes[scenes, None])
         first = xp.min(xp.where(inside, numbers, count), axis=-1)

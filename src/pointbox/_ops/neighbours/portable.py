@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..._core.operator import Array
-from ..._primitives.portable.arrays import all_finite, chunks, namespace
+from ..._primitives.portable.arrays import all_finite, chunks, device_of, namespace
 from ..._primitives.portable.scan import first_hits
 
 
@@ -18,7 +18,7 @@ def search_ball(
     indices: Array,
     count: Array,
 ) -> None:
-    xp, device = namespace(points), points.device
+    xp, device = namespace(points), device_of(points)
     if points.shape[1] == 0:
         indices[...], count[...] = -1, 0
         return
@@ -73,4 +73,4 @@ def _usable(points: Array, lengths: Array | None) -> Array:
     finite = all_finite(xp, points[..., :3])
     if lengths is None:
         return finite
-    return finite & (xp.arange(points.shape[1], device=points.device) < lengths[:, None])
+    return finite & (xp.arange(points.shape[1], device=device_of(points)) < lengths[:, None])

@@ -2,7 +2,7 @@
 
 from ..._core.operator import Array
 from ..._geometry.portable.inside import is_inside, to_box_frame
-from ..._primitives.portable.arrays import at_least, chunks, namespace
+from ..._primitives.portable.arrays import at_least, chunks, device_of, namespace
 from ..._primitives.portable.scan import first_hits
 from ..._primitives.portable.scatter import scatter_add
 
@@ -19,7 +19,7 @@ def pool_points(
     empty: Array,
     indices: Array,
 ) -> None:
-    xp, device = namespace(points), points.device
+    xp, device = namespace(points), device_of(points)
     batch, size, _ = points.shape
     if size == 0:
         pooled[...], empty[...], indices[...] = 0, True, -1

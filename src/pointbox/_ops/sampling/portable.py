@@ -1,7 +1,7 @@
 """Furthest point sampling in array code: the sequential loop, on all clouds at once."""
 
 from ..._core.operator import Array
-from ..._primitives.portable.arrays import all_finite, at_least, namespace
+from ..._primitives.portable.arrays import all_finite, at_least, device_of, namespace
 
 # The point with the highest key is picked next. A finite point's key is its squared distance from
 # the picks so far, and the other points rank below every distance.
@@ -18,7 +18,7 @@ def sample_points(
     indices: Array,
     distances: Array,
 ) -> None:
-    xp, device = namespace(points), points.device
+    xp, device = namespace(points), device_of(points)
     batch, size, _ = points.shape
     clouds, numbers = xp.arange(batch, device=device), xp.arange(size, device=device)
 

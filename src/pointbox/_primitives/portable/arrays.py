@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Any
 
-from array_api_compat import array_namespace
+from array_api_compat import array_namespace, device
 
 from ..._core.operator import Array
 
@@ -18,9 +18,14 @@ def namespace(array: Array) -> Any:
     return array_namespace(array)
 
 
+def device_of(array: Array) -> Any:
+    """``array.device``, which the arrays of NumPy 1.26 lack."""
+    return device(array)
+
+
 def chunks(like: Array, shape: Sequence[int], cost: int = 1) -> Iterator[tuple[slice, ...]]:
     """Cut a grid into blocks whose temporaries, of `cost` elements a cell, suit `like`'s device."""
-    budget = _HOST_BUDGET if str(like.device) == "cpu" else _DEVICE_BUDGET
+    budget = _HOST_BUDGET if str(device_of(like)) == "cpu" else _DEVICE_BUDGET
     room = budget // max(cost, 1)
     axes: list[list[slice]] = []
     for size in reversed(shape):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..._core.operator import Array
-from .arrays import at_least
+from .arrays import at_least, device_of
 
 
 def first_hits(xp: Any, hits: Array, count: int) -> Array:
@@ -11,7 +11,7 @@ def first_hits(xp: Any, hits: Array, count: int) -> Array:
     size = hits.shape[-1]
     seen = xp.cumulative_sum(xp.astype(hits, xp.int32), axis=-1, dtype=xp.int32)
     total = seen[..., -1:]
-    rank = xp.arange(count, device=hits.device) % at_least(xp, total, 1)
+    rank = xp.arange(count, device=device_of(hits)) % at_least(xp, total, 1)
 
     # Find the first position that has seen more than `rank` hits. The standard's `searchsorted`
     # takes one row only, so bisect all rows at once.

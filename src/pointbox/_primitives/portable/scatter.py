@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._core.operator import Array
-from .arrays import chunks, namespace
+from .arrays import chunks, device_of, namespace
 
 # Rows with no place are added to spare rows and dropped, since filtering them would wait for the
 # device. There are many, so that atomic additions do not queue for one address.
@@ -22,7 +22,7 @@ def scatter_add(values: Array, indices: Array, sums: Array) -> None:
     """
     if 0 in sums.shape:
         return
-    xp, device = namespace(sums), sums.device
+    xp, device = namespace(sums), device_of(sums)
     batch, size, width = sums.shape
     dtype = xp.float64 if xp.float64 in (values.dtype, sums.dtype) else xp.float32
     end = batch * size

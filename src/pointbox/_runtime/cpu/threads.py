@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from functools import cache
 from queue import SimpleQueue
 
 import numpy as np
@@ -47,17 +48,26 @@ def set_num_threads(n: int) -> None:
 def get_num_threads() -> int:
     """The most threads that one call uses on a CPU.
 
-    Until `set_num_threads` is called, that is the number of cores this process may run on, or
-    ``OMP_NUM_THREADS`` if it is lower. In a worker of a PyTorch data loader it is 1.
+    Until `set_num_threads` is called, that is the number of cores this process may run on, or its
+    container's CPU quota or ``OMP_NUM_THREADS`` if one of those is lower. In a worker of a PyTorch
+    data loader it is 1.
     """
     if _chosen is not None:
         return _chosen
     worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
     if worker_info and worker_info():
         return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = _cores(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None)
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(cores or 1, (limit.isdecimal() and int(limit)) or _MAX_THREADS)
+    return min(cores, (limit.isdecimal() and int(limit)) or _MAX_THREADS)
+
+
+@cache
+def _cores(affinity: int | None) -> int:
+    """The cores to be had. This reads files, so it is asked again only if `affinity` changes."""
+    from loky import cpu_count  # slow to import, for the calls that need no thread
+
+    return int(cpu_count())
 
 
 def threads_for(jobs: int, nanoseconds: float) -> int:

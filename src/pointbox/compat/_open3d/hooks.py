@@ -12,6 +12,7 @@ from typing import Any
 
 from .. import open3d as drop_in
 from .._importing import Hook, Hooks, missing
+from .._yielding import keeps_compiled
 
 _IOUS = [name for name in drop_in.__all__ if name.startswith("iou_")]
 _OPS = [name for name in drop_in.__all__ if name not in _IOUS]
@@ -33,7 +34,15 @@ def _patch_contrib(open3d: ModuleType) -> None:
     vars(sys.modules["open3d.ml.contrib"]).update({name: getattr(drop_in, name) for name in _IOUS})
 
 
+def _yields(framework: str) -> bool:
+    """Whether Open3D has GPU kernels that load, and pointbox's cannot run."""
+    built = sys.modules["open3d"]._build_config.get("BUILD_CUDA_MODULE")
+    return bool(built) and not _mismatch(f"open3d.ml.{framework}") and keeps_compiled()
+
+
 def _patch_ops(framework: str, module: ModuleType) -> None:
+    if _yields(framework):
+        return
     if mismatch := _mismatch(f"open3d.ml.{framework}"):
         for name, value in vars(module).items():
             if isinstance(value, FunctionType):
@@ -43,6 +52,8 @@ def _patch_ops(framework: str, module: ModuleType) -> None:
 
 def _patch_wrappers(framework: str, module: ModuleType) -> None:
     """These may neither import nor call the operators unless Open3D counts a CUDA device."""
+    if _yields(framework):
+        return
     cuda = SimpleNamespace(device_count=lambda: 1)
     vars(module).update(_ops(framework), open3d=SimpleNamespace(core=SimpleNamespace(cuda=cuda)))
 
