@@ -143,7 +143,7 @@ def test_one_finite_point_is_enough(demo, folder):
 def test_runs_as_a_module_with_no_extras(folder):
     program = (
         "import runpy, sys; sys.modules.update(torch=None, triton=None, matplotlib=None);"
-        "sys.modules.update(laspy=None, plyfile=None, pypcd4=None, ray=None);"
+        "sys.modules.update(laspy=None, lzf=None, pyarrow=None, pye57=None, ray=None);"
         "runpy.run_module('pointbox', run_name='__main__')"
     )
     command = [sys.executable, "-c", program, "demo", "--scan", "scan.bin", "--boxes", "boxes.csv"]

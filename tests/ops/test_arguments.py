@@ -145,14 +145,49 @@ def test_lengths_starts_and_labels_may_be_python_numpy_or_narrow(ops, name):
 
 
 @every_kernel
-@pytest.mark.parametrize("narrow", ["float16", "bfloat16", "int32"])
+@pytest.mark.parametrize("narrow", ["float16", "bfloat16", "int16"])
 @LARGE
-def test_half_and_integer_inputs_are_computed_in_float32(ops, name, narrow):
+def test_half_and_short_integer_inputs_are_computed_in_float32(ops, name, narrow):
     given = arguments(name)
     keys = [key for key in arrays_of(given, "f") if key != "features"]
     given |= {key: ops.array(given[key] * 40, narrow) for key in keys}  # squares overflow float16
     widened = {key: np.float32(ops.numpy(given[key])) for key in keys}
     assert_same(call(ops, name, given), call(ops, name, given | widened))
+
+
+@FLOAT64
+@pytest.mark.parametrize("name", [name for name in ONE_FOR_EACH_KERNEL if name != "gather_points"])
+@LARGE
+def test_long_integers_are_computed_in_float64_and_give_float32(ops, name):
+    given = changed(arguments(name), lambda values: np.round(values * 40), "f")
+    for key in {"points", "queries", "boxes", "a", "b"} & given.keys():
+        given[key] = np.float64(given[key])
+        given[key][..., :3] += 500_000_000
+    wanted = fields(call(ops, name, changed(given, np.float64, "f")))
+    wanted = tuple(np.float32(a) if a.dtype.kind == "f" else a for a in wanted)
+    assert_same(tuple(fields(call(ops, name, changed(given, np.int32, "f")))), wanted)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_masked_values_count_as_not_finite(dtype):
+    points = np.ma.masked_equal(np.array([[0, 0, 0], [-9999, 0, 0], [5, 0, 0]], dtype), -9999)
+    assert pointbox.furthest_point_sample(points, 2).tolist() == [0, 2]
+    assert pointbox.furthest_point_sample([points], 2).tolist() == [[0, 2]]
+    with pytest.raises(ValueError, match="`indices` has masked values"):
+        pointbox.gather_points(points, np.ma.masked_equal([0, 1], 1))
+
+
+@pytest.mark.parametrize("kind", [list, np.array, lambda names: np.array(names, object)])
+def test_labels_may_be_strings(ops, kind):
+    with ops.context():
+        boxes, scores = ops.array(ones(3, 7)), ops.array(np.float32([3, 2, 1]))
+        keep = pointbox.nms3d_padded(boxes, scores, 0.5, 3, labels=kind(["Van", "Car", "Van"]))[0]
+    assert ops.numpy(keep).tolist() == [0, 1, -1]
+
+
+def test_clouds_of_different_sizes_are_told_of_lengths():
+    with pytest.raises(ValueError, match=r"from 4 to 9 rows\. Pad them.*`lengths`"):
+        pointbox.furthest_point_sample([ones(4, 3), ones(9, 3)], 2)
 
 
 @FLOAT64
@@ -293,7 +328,7 @@ WRONG = [
     # The function, its wrong argument, the error, and what the message says besides that name.
     (SAMPLE, {"points": ones(3)}, ValueError, r"\(N, 3\) or \(B, N, 3\).*got \(3,\)"),
     (SAMPLE, {"points": ones(1, 2, 24, 3)}, ValueError, r"got \(1, 2, 24, 3\)"),
-    (SAMPLE, {"points": ones(2, 24, 2)}, ValueError, r"\(N, 3\).*got \(2, 24, 2\)"),
+    (SAMPLE, {"points": ones(2, 24, 2)}, ValueError, r"got \(2, 24, 2\)\. A point needs x, y"),
     (SAMPLE, {"points": ones(2, 3, 24)}, ValueError, r"got \(2, 3, 24\).*channels-first"),
     (SAMPLE, {"points": ones(2, 24, 17)}, ValueError, "16 columns.*features"),
     (SAMPLE, {"points": np.complex64(ones(2, 24, 3))}, TypeError, "real numbers.*complex64"),
@@ -336,7 +371,6 @@ WRONG = [
     ("nms3d", {"scores": ones(5)}, ValueError, r"6, got shape \(5,\)"),
     ("nms3d", {"scores": ones(6, 1)}, ValueError, r"\(N,\).*got \(6, 1\)"),
     ("nms3d", {"labels": ones(6)}, TypeError, "integers.*float32"),
-    ("nms3d", {"labels": ["car"] * 6}, TypeError, "integers.*str"),
     ("nms3d", {"labels": [0] * 5}, ValueError, r"6, got shape \(5,\)"),
     ("nms3d", {"iou_threshold": 50}, ValueError, "from 0 to 1, got 50"),
     ("nms3d", {"iou_threshold": -0.1}, ValueError, "from 0 to 1, got -0.1"),

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from operator import getitem
 from typing import Any
 
+import numpy as np
+
 from . import checks
 from .dispatch import framework_of, numpy
 from .framework import Framework
@@ -11,9 +13,14 @@ from .operator import Array, Operator
 
 _FLOATS = ("float32", "float64", "float16", "bfloat16")
 _INTEGERS = ("int64", "int32", "int16", "int8", "uint64", "uint32", "uint16", "uint8")
+_LONG_INTEGERS = ("int64", "int32", "uint64", "uint32")  # float32 would round these
 _REALS = (*_FLOATS, *_INTEGERS, "bool")
 _MAX_COLUMNS = 16  # wider points or boxes are channels-first, or features, by mistake
 _MAX_ROWS = 2**30  # kernels number the points and boxes of one scene in 32 bits
+_TOO_NARROW = {
+    3: "A point needs x, y and z: give flat ones a z of 0.",
+    7: "A box needs x, y, z, dx, dy, dz and yaw: give upright ones a yaw of 0.",
+}
 
 
 class Call:
@@ -34,6 +41,7 @@ class Call:
     """``array[key]``, in the framework's quickest way."""
     _first: Array = None
     _later: tuple[tuple[Any, ...], ...] = ()
+    _widened = False  # whether it computes in float64 only for the sake of integers
 
     def __init__(self, flat: bool = False) -> None:
         self.flat = flat
@@ -51,10 +59,15 @@ class Call:
         if height is None or width is None:
             self.later(self._check_table, name, array, rows, columns)
         if width is not None and not columns <= width <= _MAX_COLUMNS:
+            hint = f"If it has features, pass only its first {columns} columns."
+            if width < columns:
+                hint = _TOO_NARROW[columns]
+            if width > columns or (height is not None and columns <= height <= _MAX_COLUMNS):
+                hint = f"If it is channels-first, swap its last two axes. {hint}"
+            most = f", with at most {_MAX_COLUMNS} columns" * (width > columns)
             raise ValueError(
-                f"`{name}` must have shape {self._spell((rows, columns))}, with at most "
-                f"{_MAX_COLUMNS} columns, got {self.shape(array)}. If it is channels-first, swap "
-                f"its last two axes. If it has features, pass only its first {columns} columns."
+                f"`{name}` must have shape {self._spell((rows, columns))}{most}, "
+                f"got {self.shape(array)}. {hint}"
             )
         if height is not None and checks.known(height > _MAX_ROWS):
             raise ValueError(f"`{name}` may have {_MAX_ROWS:,} rows at most, got {height:,}.")
@@ -91,11 +104,11 @@ class Call:
         self, name: str, value: Any, axes: Sequence[str | int] | None = (), dtype: str = "int64"
     ) -> Array:
         """Integers as `dtype`, which may also be given as Python or NumPy values."""
-        first = self._first
-        if first is not None and hasattr(self.framework, "stage") and framework_of(value) is numpy:
-            value = self.framework.stage(value, first)
+        first, value = self._first, self._staged(value)
         framework, array = _adopt(name, value)
         given = framework.dtype(array)
+        if given not in _INTEGERS and numpy.has_masked(value):
+            raise ValueError(f"`{name}` has masked values. Replace them first, with `filled`.")
         if given not in _INTEGERS and 0 not in tuple(array.shape):  # NumPy makes floats of []
             raise TypeError(f"`{name}` must hold integers, got {_kind(value, given)}.")
         if given != dtype:
@@ -103,6 +116,20 @@ class Call:
         if framework is numpy and first is not None:
             array = self.framework.upload(array.copy(), first)  # it may be a reversed view
         return self.array(name, array, axes)
+
+    def _staged(self, value: Any) -> Any:
+        first = self._first
+        if first is not None and hasattr(self.framework, "stage") and framework_of(value) is numpy:
+            return self.framework.stage(value, first)
+        return value
+
+    def labels(self, name: str, value: Any) -> Array:
+        """``(B, N)`` int64 from integers, or from strings, which are numbered in sorted order."""
+        value = self._staged(value)
+        if framework_of(value) is numpy and _holds_text(value):
+            names = _adopt(name, value)[1].astype(str)
+            value = np.unique(names, return_inverse=True)[1].reshape(names.shape)
+        return self.integers(name, value, "N")
 
     def lengths(self, name: str, value: Any) -> Array | None:
         """``(B,)`` counts of valid rows, or None."""
@@ -187,12 +214,30 @@ class Call:
         return array if self.framework.dtype(array) == dtype else self.framework.cast(array, dtype)
 
     def geometry(self, *arrays: Array) -> Sequence[Array]:
-        """The arrays in float32, or in float64 if one of them is."""
+        """The arrays in float32, or in float64 if one of them is.
+
+        Long integers are computed in float64 too, where the device has it. Results of that are
+        float32 again: `run` sees to it, and so does `result` for those made in another way.
+        """
         names = [*map(self.framework.dtype, arrays)]
         dtype = "float64" if "float64" in names else "float32"
         if names.count(dtype) == len(names):
             return arrays
+        if dtype == "float32" and self.has_long_integers(*arrays):
+            has_float64 = getattr(self.framework, "has_float64", None)
+            if has_float64 is None or has_float64(arrays[0]):
+                dtype, self._widened = "float64", True
         return [self.cast(array, dtype) for array in arrays]
+
+    def has_long_integers(self, *arrays: Array) -> bool:
+        """Whether one of the arrays has integers of 32 or 64 bits."""
+        return any(self.framework.dtype(array) in _LONG_INTEGERS for array in arrays)
+
+    def result(self, array: Array) -> Array:
+        """An array computed from `geometry`, in the type that the caller gets."""
+        if self._widened and self.framework.dtype(array) == "float64":
+            return self.cast(array, "float32")
+        return array
 
     def run(self, operator: Operator, *arguments: Any, keep: int | None = None) -> Sequence[Array]:
         """An operator's results, or the first `keep` of them, batched like the caller's arrays."""
@@ -201,6 +246,8 @@ class Call:
                 results = self.framework.run(operator, *arguments)[:keep]
         else:
             results = self.framework.run(operator, *arguments)[:keep]
+        if self._widened:
+            results = [self.result(array) for array in results]
         return results if self.batched or self.flat else [self.index(r, 0) for r in results]
 
     def run_trimmed(self, operator: Operator, *arguments: Any) -> Sequence[Array]:
@@ -227,7 +274,34 @@ def _adopt(name: str, value: Any) -> tuple[Framework, Array]:
     try:
         return framework, framework.adopt(value)
     except ValueError as error:
+        rows = isinstance(value, list | tuple) and {len(v) for v in value if hasattr(v, "__len__")}
+        if rows and len(rows) > 1 and _depth(value) > (1 if name in ("scores", "labels") else 2):
+            raise ValueError(
+                f"`{name}` must be a rectangular array, got a list whose arrays have from "
+                f"{min(rows):,} to {max(rows):,} rows. Pad them to one size, and pass their own "
+                f"sizes as `{'query_' * (name == 'queries')}lengths` where the function takes it."
+            ) from None
         raise ValueError(f"`{name}` must be a rectangular array: {error}") from None
+
+
+def _first_leaf(value: Any) -> tuple[Any, int]:
+    """The first item of nested lists, and how many lists it is within."""
+    depth = 0
+    while isinstance(value, (list, tuple)) and len(value):
+        value, depth = value[0], depth + 1
+    return value, depth
+
+
+def _depth(value: Any) -> int:
+    leaf, depth = _first_leaf(value)
+    return depth + len(getattr(leaf, "shape", ()))
+
+
+def _holds_text(value: Any) -> bool:
+    leaf, _ = _first_leaf(value)
+    if isinstance(leaf, (int, str)):
+        return isinstance(leaf, str)
+    return getattr(getattr(leaf, "dtype", None), "kind", None) in ("O", "S", "T", "U")
 
 
 def _kind(value: Any, dtype: str) -> str:

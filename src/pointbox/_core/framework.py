@@ -11,6 +11,7 @@ class Framework(Protocol):
 
     An adapter may also have ``index(array, key)``, a quicker ``array[key]``, and
     ``stage(values, like)``, which makes its own array of Python or NumPy integers while tracing.
+    One with devices that lack float64 has ``has_float64(array)``.
     One whose shapes can have unknown sizes must have ``checked(checks)``, for `Call.later`.
     """
 

@@ -1,6 +1,7 @@
 """NumPy arrays, and whatever NumPy can make one of."""
 
 import math
+import sys
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -18,8 +19,29 @@ _ALIGNMENT = 64
 
 
 def adopt(value: Any) -> Array:
-    array = np.asarray(value)
+    array = value if type(value) is np.ndarray else unmasked(value)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def unmasked(value: Any) -> Array:
+    """``np.asarray``, with NaN for masked numbers, which therefore become floats."""
+    if not has_masked(value):
+        return np.asarray(value)
+    masked: Array = np.ma.array(value)
+    if masked.dtype.kind not in "biuf":
+        return masked.filled("")
+    if masked.dtype.kind != "f":
+        masked = masked.astype(np.promote_types(masked.dtype, np.float32))
+    return masked.filled(np.nan)
+
+
+def has_masked(value: Any) -> bool:
+    """Whether an array, or one in a list, has a masked value."""
+    masks = sys.modules.get("numpy.ma")
+    parts = value if isinstance(value, (list, tuple)) else [value]
+    return masks is not None and any(
+        isinstance(part, masks.MaskedArray) and masks.is_masked(part) for part in parts
+    )
 
 
 def dtype(array: Array) -> str:

@@ -52,6 +52,12 @@ def cast(array: Tensor, dtype: str) -> Tensor:
     return array.to(_DTYPES[dtype])
 
 
+def has_float64(array: Tensor) -> bool:
+    if array.device.type == "xpu":
+        return bool(torch.xpu.get_device_properties(array.device).has_fp64)
+    return array.device.type in ("cpu", "cuda", "meta")
+
+
 def upload(values: Array, like: Tensor) -> Tensor:
     if like.is_cuda and type(like) is Tensor and torch.cuda.is_current_stream_capturing():
         raise TypeError(

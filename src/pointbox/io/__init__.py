@@ -1,6 +1,7 @@
 """Reads and writes point clouds and boxes. A file's name decides its format.
 
-PLY, PCD, LAS and LAZ need the ``io`` extra. The other formats need only NumPy.
+LAS, LAZ and compressed PCD need the ``io`` extra, E57 needs ``e57`` and Feather needs ``feather``.
+The other formats need only NumPy.
 """
 
 from ._boxes import read_boxes, write_boxes

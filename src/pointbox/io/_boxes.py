@@ -1,21 +1,29 @@
 """Reads and writes boxes, in the format that a file's name ends in."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
 from .._core.operator import Array
+from .._frameworks.numpy import unmasked
 from . import _kitti
 from ._arrays import load_npy, save_npy
+from ._calibration import read_calibration
 from ._files import FormatError, format_of, naming, replacing, size_of
+from ._header import Layout, find_header, find_numbers, is_number, no_header, split
 from ._records import BOX, Boxes, fits, take_columns
-from ._table import Table, write_columns, write_rows
+from ._table import read_table, write_columns, write_rows
 
 WRITABLE = ("csv", "npy")
 FORMATS = (*WRITABLE, "tsv", "txt")
 _ORDER = (*BOX, "score", "label")
+_FURTHER = (
+    "Other columns, such as velocities, need names: give `write_boxes` "
+    'Boxes(array[:, :7], fields={"vx": array[:, 7], "vy": array[:, 8]}).'
+)
 
 
 def read_boxes(
@@ -25,7 +33,8 @@ def read_boxes(
 
     Args:
         path: A table (.csv, .tsv or .txt) with the columns x, y, z, dx, dy, dz, yaw and optionally
-            score and label, a .npy array with those columns in that order, or KITTI labels (.txt).
+            score and label, a .npy array with those columns in that order, OpenPCDet's custom
+            labels, or KITTI's object or tracking labels (.txt).
         calibration: The calibration file that moves KITTI labels to the lidar's frame.
 
     Raises:
@@ -34,8 +43,10 @@ def read_boxes(
     path = Path(path)
     with naming(path):
         size, ending = size_of(path), format_of(path.name, FORMATS)
-        if ending == "txt" and calibration is not None:  # with no objects, such a file is empty
-            return _kitti.read_labels(path, _kitti.read_calibration(Path(calibration)))
+        if ending == "txt" and calibration is not None:
+            return _kitti.read_labels(path, read_calibration(Path(calibration)))
+        if ending == "txt" and size == 0:  # the labels of a frame with no objects
+            return Boxes(np.empty((0, 7)), labels=np.empty(0, object))
         try:
             if size == 0:
                 raise FormatError("it is empty.")
@@ -54,6 +65,7 @@ def write_boxes(path: str | os.PathLike[str], boxes: Boxes | Array) -> None:
     Args:
         path: Ends in .csv or .npy.
         boxes: A `Boxes`, or an ``(M, 7)`` array, optionally followed by scores and then labels.
+            Other columns, such as velocities, go in the ``fields`` of a `Boxes`.
     """
     path = Path(path)
     with naming(path), replacing(path) as file:
@@ -62,7 +74,7 @@ def write_boxes(path: str | os.PathLike[str], boxes: Boxes | Array) -> None:
 
 def encode_boxes(file: BinaryIO, name: str, boxes: Boxes | Array) -> None:
     """`write_boxes` into an open file."""
-    boxes = boxes[:] if isinstance(boxes, Boxes) else _from_matrix(np.asarray(boxes))
+    boxes = boxes[:] if isinstance(boxes, Boxes) else _from_matrix(unmasked(boxes))
     optional = {"score": boxes.scores, "label": boxes.labels}
     columns = dict(zip(BOX, boxes.boxes.T, strict=True))
     columns |= {key: column for key, column in optional.items() if column is not None}
@@ -77,8 +89,19 @@ def encode_boxes(file: BinaryIO, name: str, boxes: Boxes | Array) -> None:
         save_npy(file, columns, plain)
 
 
+def _find_layout(top: Sequence[str]) -> Layout:
+    """With no header, only OpenPCDet's seven numbers and a class say what they are."""
+    if layout := find_header(top, BOX):
+        return layout
+    if layout := find_numbers(top, (*BOX, "label")):
+        numbers = [*map(is_number, split(top[layout.start], layout.delimiter))]
+        if numbers[7:8] == [False] and numbers.count(False) == 1:
+            return layout
+    raise no_header(BOX, " Without one, a row must be those seven numbers and a class's name.")
+
+
 def _read_table(path: Path) -> Boxes:
-    table = Table(path, BOX)
+    table = read_table(path, _find_layout)
     boxes = table.numbers(BOX, finite=True)
     scores = table.numbers(["score"])[:, 0] if "score" in table.names else None
     labels = None
@@ -105,9 +128,9 @@ def _from_matrix(matrix: Array) -> Boxes:
     if matrix.ndim != 2 or not 7 <= matrix.shape[1] <= 9:
         raise FormatError(
             f"the boxes must have shape (M, 7), (M, 8) with scores, or (M, 9) with scores and "
-            f"labels, got {matrix.shape}."
+            f"labels, got {matrix.shape}. {_FURTHER}"
         )
     scores, labels = (matrix[:, i] if i < matrix.shape[1] else None for i in (7, 8))
     if labels is not None and not fits(labels, np.int64):
-        raise FormatError("the ninth column is the label, and must hold whole numbers.")
+        raise FormatError(f"the ninth column is the label, and must hold whole numbers. {_FURTHER}")
     return Boxes(matrix[:, :7], scores, None if labels is None else labels.astype(np.int64))

@@ -17,13 +17,19 @@ class MissingExtra(ModuleNotFoundError):
     """A format's library is not installed."""
 
 
+# Where a module's extra is not `io`, and where its package has another name.
+_EXTRAS = {"pye57": "e57", "pyarrow": "feather"}
+_PACKAGES = {"lzf": "python-neo-lzf"}
+
+
 def library(name: str) -> Any:
-    """A module of the ``io`` extra."""
+    """A module that an extra brings."""
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError:
+        extra, package = _EXTRAS.get(name, "io"), _PACKAGES.get(name, name)
         raise MissingExtra(
-            f"this format needs {name}, from the `io` extra: pip install {name}", name=name
+            f"this format needs {name}, from the `{extra}` extra: pip install {package}", name=name
         ) from None
 
 

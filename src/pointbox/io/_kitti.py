@@ -1,68 +1,49 @@
-"""KITTI's object labels, moved from the camera's frame to the lidar's."""
+"""KITTI's object and tracking labels, moved from the camera's frame to the lidar's."""
 
 from pathlib import Path
 
-import numpy as np
-
-from .._core.operator import Array
-from ._files import FormatError, naming, size_of
+from ._calibration import Calibration
+from ._files import FormatError
+from ._header import Layout, is_comment, is_number
 from ._records import Boxes
-from ._table import open_text
+from ._table import Table, open_text
 
+_TRACKING = ("frame", "track")
 _FIELDS = ("truncated", "occluded", "alpha", "left", "top", "right", "bottom")
-_VALUES = len(_FIELDS) + 7  # then height, width, length, x, y, z and the turn about y
+_BOX = ("height", "width", "length", "x", "y", "z", "rotation_y")
+_OBJECT = ("label", *_FIELDS, *_BOX)
 
 
-def read_labels(path: Path, lidar_from_camera: Array) -> Boxes:
-    labels: list[str] = []
-    rows: list[Array] = []
-    for number, (label, *cells) in _lines(path):
-        if label.lower() == "dontcare":
-            continue
-        if len(cells) not in ([len(rows[0])] if rows else [_VALUES, _VALUES + 1]):
-            raise FormatError(
-                f"line {number} has {len(cells) + 1} values. KITTI labels have 15 on every line, "
-                f"or 16 with a score."
-            )
-        labels.append(label)
-        rows.append(_numbers(number, cells))
-    values = np.array(rows) if rows else np.empty((0, _VALUES + 1))
-    height, width, length, *bottom, turn = values.T[len(_FIELDS) : _VALUES]
-    x, y, z, _ = lidar_from_camera @ np.stack([*bottom, np.ones_like(turn)])
-    boxes = np.stack([x, y, z + height / 2, length, width, height, -turn - np.pi / 2], axis=1)
-    scores = values[:, _VALUES] if values.shape[1] > _VALUES else None
-    fields = dict(zip(_FIELDS, values.T, strict=False))
-    return Boxes(boxes, scores, np.array(labels, object), fields)
-
-
-def read_calibration(path: Path) -> Array:
-    """The 4 x 4 matrix from the rectified camera's frame to the lidar's."""
-    with naming(path):
-        size_of(path)
-        entries = {key.rstrip(":").lower(): (n, cells) for n, (key, *cells) in _lines(path)}
-        camera_from_lidar = np.eye(4)
-        for key, width in ("R0_rect", 3), ("Tr_velo_to_cam", 4):
-            number, cells = entries.get(key.lower(), (0, []))
-            if len(cells) != 3 * width:
-                raise FormatError(f"a KITTI calibration needs a line {key} of {3 * width} numbers.")
-            step = np.eye(4)
-            step[:3, :width] = _numbers(number, cells).reshape(3, width)
-            camera_from_lidar = camera_from_lidar @ step
-        if not np.isclose(np.linalg.det(camera_from_lidar), 1, atol=0.01):
-            raise FormatError("its R0_rect and Tr_velo_to_cam are not rotations.")
-        return np.linalg.inv(camera_from_lidar)
-
-
-def _lines(path: Path) -> list[tuple[int, list[str]]]:
+def read_labels(path: Path, calibration: Calibration) -> Boxes:
     with open_text(path) as file:
-        return [(number, line.split()) for number, line in enumerate(file, 1) if line.strip()]
+        rows = [[] if is_comment(line) else line.split() for line in file]
+    rows = [[] if "dontcare" in map(str.lower, row[:3]) else row for row in rows]
+    table = Table(map(" ".join, rows), Layout(0, " ", _name_columns(rows)))
+    boxes = calibration.boxes_to_lidar(table.numbers(_BOX, finite=True))
+    scores = table.numbers(["score"], finite=True)[:, 0] if "score" in table.names else None
+    fields = dict(zip(_FIELDS, table.numbers(_FIELDS, finite=True).T, strict=True))
+    return Boxes(boxes, scores, table.text("label"), fields | table.others([*_OBJECT, "score"]))
 
 
-def _numbers(number: int, cells: list[str]) -> Array:
-    try:
-        values = np.array(cells, float)
-    except ValueError as error:
-        raise FormatError(f"line {number}: {error!s:.80}.") from None
-    if not np.isfinite(values).all():
-        raise FormatError(f"line {number} has a value that is not finite.")
-    return values
+def _name_columns(rows: list[list[str]]) -> list[str]:
+    """One further number is a score. Of several further values, none is known to be."""
+    first = next(filter(None, rows), None)
+    if first is None:
+        return [*_OBJECT, "score"]
+    for number, row in enumerate(rows, 1):
+        if row and (len(row) != len(first) or len(row) < len(_OBJECT)):
+            raise FormatError(
+                f"line {number} has {len(row)} values. KITTI labels have the same number on every "
+                f"line: 15, or 16 with a score, or more."
+            )
+    names = list(_OBJECT)
+    if len(first) >= len(_TRACKING) + len(names) and is_number(first[0]):
+        if is_number(first[2]):
+            raise FormatError(
+                "its classes are numbers, so its rows may or may not start with a frame and a "
+                "track. Give the classes names, such as Car."
+            )
+        names[:0] = _TRACKING
+    if len(first) == len(names) + 1 and is_number(first[-1]):
+        return [*names, "score"]
+    return [*names, *(f"column{place + 1}" for place in range(len(names), len(first)))]

@@ -1,6 +1,8 @@
 """LAS and LAZ, through laspy."""
 
 import copy
+import multiprocessing
+import os
 import struct
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -9,29 +11,27 @@ import numpy as np
 
 from .._core.operator import Array
 from ._files import FormatError, check_claim, library, parsing
-from ._records import Cloud, fits, narrowed, plain_names
+from ._records import Cloud, fits, narrowed, plain_names, value_names
 
 _CHUNK = 1_000_000  # points to read at once, so that a false count is never allocated
-_RECORD_COUNT_AT, _RECORD_HEADER_BYTES = 100, 54
+# Bytes: up to the end of the header's count of records, and of a record's own header.
+_START, _RECORD, _EXTENDED_RECORD = 104, 54, 60
+_MAX_EXTRAS = 341  # the dimensions that one record can describe
 _SCALES = (1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2)
 _STEPS = 2**31 - 1
+_IMPORTED_BY = os.getpid()
 
 
 def read(path: Path) -> Cloud:
     laspy, size = library("laspy"), path.stat().st_size
     with path.open("rb") as file, parsing("LAS"):
-        start = file.read(_RECORD_COUNT_AT + 4)
-        if start.startswith(b"LASF"):
-            (records,) = struct.unpack_from("<I", start, _RECORD_COUNT_AT)
-            check_claim(records, records * _RECORD_HEADER_BYTES, size)
-        file.seek(0)
-        reader = laspy.open(file, read_evlrs=False)
-        header, count = reader.header, reader.header.point_count
-        check_claim(header.number_of_evlrs, header.number_of_evlrs * _RECORD_HEADER_BYTES, size)
+        _check_start(file, size)
+        reader = laspy.open(file, read_evlrs=False, laz_backend=_laz_backend())
+        header = reader.header
         if header.are_points_compressed:
             library("lazrs")
-        else:
-            check_claim(count, header.offset_to_point_data + count * header.point_format.size, size)
+        _check_rest(file, header, size)
+        file.seek(header.offset_to_point_data)
         chunks = [points.array for points in reader.chunk_iterator(_CHUNK)]
         reader.read_evlrs()
         array = np.concatenate([np.empty(0, header.point_format.dtype()), *chunks])
@@ -44,9 +44,42 @@ def read(path: Path) -> Cloud:
     return Cloud(np.stack([points.x, points.y, points.z], 1), fields, _headers={"las": header})
 
 
+def _laz_backend() -> Any:
+    """Several threads only in a main process. A fork inherits lazrs' pool without its threads."""
+    backends = library("laspy").LazBackend
+    is_main = os.getpid() == _IMPORTED_BY and not multiprocessing.parent_process()
+    return [backends.LazrsParallel, backends.Lazrs] if is_main else [backends.Lazrs]
+
+
+def _check_start(file: BinaryIO, size: int) -> None:
+    """laspy reads zeros where a header is cut off."""
+    start = file.read(_START)
+    if start.startswith(b"LASF"):
+        header_end, points_at, records = struct.unpack_from("<HII", start, _START - 10)
+        check_claim(records, records * _RECORD, size)
+        if max(header_end, points_at) > size:
+            raise FormatError("it is cut off within its header.")
+    file.seek(0)
+
+
+def _check_rest(file: BinaryIO, header: Any, size: int) -> None:
+    """Refuse a file that ends within its points, or within the records after them."""
+    count, end = header.point_count, header.offset_to_point_data
+    if not header.are_points_compressed:
+        check_claim(count, end + count * header.point_format.size, size)
+    elif count:  # they start with the place of the table that follows them
+        file.seek(end)
+        check_claim(count, struct.unpack("<q", file.read(8))[0] + 8, size)
+    end = header.start_of_first_evlr
+    for _ in range(header.number_of_evlrs):
+        file.seek(min(end + 20, size))
+        end += _EXTENDED_RECORD + int.from_bytes(file.read(8), "little")
+        if end > size or header.start_of_first_evlr < header.offset_to_point_data:
+            raise FormatError("it is cut off within the extended records after its points.")
+
+
 def _column_names(header: Any, name: str) -> list[str]:
-    count = header.point_format.dimension_by_name(name).num_elements
-    return [name] if count == 1 else [f"{name}__{i:04d}" for i in range(count)]
+    return value_names(name, header.point_format.dimension_by_name(name).num_elements)
 
 
 def write(file: BinaryIO, cloud: Cloud, compress: bool = False) -> None:
@@ -58,6 +91,9 @@ def write(file: BinaryIO, cloud: Cloud, compress: bool = False) -> None:
         raise FormatError("LAS cannot hold a point that is not finite.")
     if "las" in cloud._headers:
         header = copy.deepcopy(cloud._headers["las"])
+        if header.point_format.id not in _formats_of(header.version):
+            newer = laspy.point.dims.preferred_file_version_for_point_format(header.point_format.id)
+            header.version = laspy.header.Version.from_str(newer)
         for records in filter(None, (header.vlrs, header.evlrs)):  # an index of the old order
             records[:] = [record for record in records if record.user_id != "copc"]
         if (abs(xyz - header.offsets) / header.scales > _STEPS).any():
@@ -69,14 +105,37 @@ def write(file: BinaryIO, cloud: Cloud, compress: bool = False) -> None:
         reach = abs(xyz - header.offsets).max(initial=0)
         header.scales = np.full(3, next((s for s in _SCALES if reach / s < _STEPS), _SCALES[-1]))
     values = _place_fields(header, dict(cloud.fields))
-    data = laspy.LasData(header, laspy.ScaleAwarePointRecord.zeros(len(cloud), header=header))
+    points = laspy.ScaleAwarePointRecord.zeros(len(cloud), header=header)
     try:
         for name, column in {"x": xyz[:, 0], "y": xyz[:, 1], "z": xyz[:, 2], **values}.items():
             if len(column):
-                data[name] = column
+                _assign(points, name, column)
     except OverflowError:
         raise FormatError(f"the values of {name!r} span more than LAS can hold.") from None
-    data.write(file, do_compress=compress)
+    options = {"do_compress": compress, "laz_backend": _laz_backend(), "encoding_errors": "ignore"}
+    with laspy.LasWriter(file, header, closefd=False, **options) as writer:
+        writer.write_points(points)
+        if header.evlrs:
+            writer.write_evlrs(header.evlrs)
+
+
+def _formats_of(version: Any) -> Any:
+    """The point formats that laspy writes in a version. It writes none in LAS 1.0."""
+    return library("laspy").point.dims.VERSION_TO_POINT_FMT.get(str(version), ())
+
+
+def _assign(points: Any, name: str, column: Array) -> None:
+    """Set a dimension. laspy would hold each of several scaled values to the others' ranges."""
+    view = points[name]
+    if name in ("x", "y", "z") or not hasattr(view, "scale"):
+        points[name] = column
+        return
+    stored = (column - view.offset) / view.scale
+    if view.array.dtype.kind != "f":
+        stored = np.round(stored)
+        if not fits(stored, view.array.dtype):
+            raise OverflowError
+    view.array[...] = stored
 
 
 def write_compressed(file: BinaryIO, cloud: Cloud) -> None:
@@ -99,6 +158,12 @@ def _place_fields(header: Any, fields: dict[str, Array]) -> dict[str, Array]:
     taken = {*header.point_format.dimension_names, *header.point_format.dtype().names}
     extras = plain_names({f"{n}_extra" if n in taken else n: a for n, a in fields.items()}, 32)
     extras = narrowed(extras, "f4 f8 i1 u1 i2 u2 i4 u4 i8 u8", "LAS")
+    count = len(extras) + len(list(header.point_format.extra_dimensions))
+    if count > _MAX_EXTRAS:
+        raise FormatError(
+            f"LAS holds at most {_MAX_EXTRAS} fields beside its own, and the cloud has {count:,}. "
+            f"Drop some, or choose another format, such as PLY."
+        )
     if extras:
         parameters = library("laspy").ExtraBytesParams
         header.add_extra_dims([parameters(name, column.dtype) for name, column in extras.items()])

@@ -10,7 +10,8 @@ import numpy as np
 
 from .._core import checks
 from .._core.operator import Array
-from . import _arrays, _las, _pcd, _ply, _text
+from .._frameworks.numpy import unmasked
+from . import _arrays, _bin, _e57, _feather, _las, _pcd, _ply, _text
 from ._files import FormatError, format_of, naming, replacing, size_of
 from ._records import Cloud
 
@@ -24,8 +25,12 @@ _CODECS: dict[str, tuple[_Reader, _Writer]] = {
     "pcd": (_pcd.read, _pcd.write),
     "las": (_las.read, _las.write),
     "laz": (_las.read, _las.write_compressed),
+    "e57": (_e57.read, _e57.write),
+    "feather": (_feather.read, _feather.write),
     "csv": (_text.read, _text.write_csv),
     "xyz": (_text.read, _text.write_xyz),
+    "asc": (_text.read, _text.write_xyz),
+    "pts": (_text.read_pts, _text.write_pts),
     "txt": (_text.read, _text.write_xyz),
 }
 FORMATS = (*_BIN_COLUMNS, *_CODECS)
@@ -35,9 +40,11 @@ def read_points(path: str | os.PathLike[str], *, columns: int | None = None) -> 
     """Read a point cloud.
 
     Args:
-        path: Ends in .bin, .pcd.bin, .npy, .ply, .ply.gz, .pcd, .las, .laz, .csv, .xyz or .txt.
+        path: Ends in .bin, .pcd.bin, .npy, .ply, .ply.gz, .pcd, .las, .laz, .e57, .feather, .csv,
+            .xyz, .asc, .pts or .txt.
         columns: The float32 values a point of a .bin file: by default 4, or 5 for .pcd.bin.
-            Other formats ignore it.
+            Without it, a file whose values plainly have another width is refused. Other formats
+            ignore it.
 
     Returns:
         The points in the file's order, less those with a coordinate that is not finite.
@@ -45,13 +52,20 @@ def read_points(path: str | os.PathLike[str], *, columns: int | None = None) -> 
     Raises:
         ValueError: The file is empty, cut off or damaged. The message names it and the cause.
     """
-    path = Path(path)
+    return finite_points(decode_points(Path(path), columns))
+
+
+def decode_points(path: Path, columns: int | None) -> Cloud:
+    """All of a file's points, finite or not."""
     with naming(path):
         size = size_of(path)
         read, _ = _codec(path.name, columns)
         if size == 0:
             raise FormatError("it is empty.")
-        cloud = read(path)
+        return read(path)
+
+
+def finite_points(cloud: Cloud) -> Cloud:
     x, y, z = map(np.isfinite, cloud.xyz.T)
     finite = x & y & z
     return cloud if finite.all() else cloud[finite]
@@ -79,7 +93,7 @@ def encode_points(file: BinaryIO, name: str, cloud: Cloud | Array, columns: int 
     """`write_points` into an open file."""
     _, write = _codec(name, columns)
     if not isinstance(cloud, Cloud):
-        cloud = _arrays.cloud_of_matrix(np.asarray(cloud))
+        cloud = _arrays.cloud_of_matrix(unmasked(cloud))
     if "pcd" in cloud._headers and write is not _pcd.write:
         cloud = _pcd.unpack_colour(cloud)
     write(file, cloud[:])  # which checks again what the caller may have changed
@@ -90,4 +104,6 @@ def _codec(name: str, columns: int | None) -> tuple[_Reader, _Writer]:
     if ending in _CODECS:
         return _CODECS[ending]
     width = _BIN_COLUMNS[ending] if columns is None else checks.integer("columns", columns, 3)
-    return partial(_arrays.read_bin, columns=width), partial(_arrays.write_bin, columns=width)
+    return partial(_bin.read, columns=width, assumed=columns is None), partial(
+        _bin.write, columns=width
+    )

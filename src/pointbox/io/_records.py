@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._core.operator import Array
+from .._frameworks.numpy import unmasked
 from ._files import FormatError
 
 XYZ = ("x", "y", "z")
@@ -35,6 +36,7 @@ class Cloud:
         return len(self.xyz)
 
     def __getitem__(self, rows: Any) -> "Cloud":
+        _check_rows(rows, "cloud", "xyz")
         fields = {name: column[rows] for name, column in self.fields.items()}
         return Cloud(self.xyz[rows], fields, _headers=self._headers)
 
@@ -67,13 +69,28 @@ class Boxes:
         return len(self.boxes)
 
     def __getitem__(self, rows: Any) -> "Boxes":
+        _check_rows(rows, "boxes", "boxes")
         scores, labels = (None if a is None else a[rows] for a in (self.scores, self.labels))
         fields = {name: column[rows] for name, column in self.fields.items()}
         return Boxes(self.boxes[rows], scores, labels, fields)
 
 
+def _check_rows(rows: Any, name: str, array: str) -> None:
+    """Refuse an index that does not pick rows. NumPy refuses one that is out of range."""
+    if isinstance(rows, tuple) and len(rows) == 1:  # as np.nonzero gives
+        (rows,) = rows
+    if isinstance(rows, slice) or rows is ...:
+        return
+    if isinstance(rows, tuple) or np.ndim(rows) != 1:
+        got = f"shape {tuple(rows.shape)}" if getattr(rows, "ndim", 0) else f"{rows!r:.40}"
+        raise TypeError(
+            f"`{name}[rows]` takes a slice, a mask or indices along one axis, got {got}. One row "
+            f"is `{name}[[0]]`. The arrays are `{name}.{array}` and `{name}.fields[name]`."
+        )
+
+
 def _matrix(name: str, values: Array, columns: Sequence[str]) -> Array:
-    array = np.asarray(values)
+    array = unmasked(values)
     if array.ndim != 2 or array.shape[1] != len(columns) or array.dtype.kind not in "fiu":
         raise FormatError(
             f"`{name}` must be numbers of shape (N, {len(columns)}), "
@@ -83,7 +100,7 @@ def _matrix(name: str, values: Array, columns: Sequence[str]) -> Array:
 
 
 def _column(name: str, values: Array, rows: int) -> Array:
-    array = np.asarray(values)
+    array = unmasked(values)
     if array.shape != (rows,):
         raise FormatError(f"{name} must have shape ({rows},), got {array.shape}.")
     return array
@@ -102,6 +119,11 @@ def take_columns(columns: dict[str, Array], names: Sequence[str]) -> Array:
     if missing := [name for name in names if name not in found]:
         raise FormatError(f"it has no column {missing[0]}, only {', '.join(columns):.200}.")
     return np.stack([columns.pop(found[name]) for name in names], axis=1)
+
+
+def value_names(name: str, count: int) -> list[str]:
+    """The names of the columns that a field of `count` values becomes."""
+    return [name] if count == 1 else [f"{name}__{i:04d}" for i in range(count)]
 
 
 def split_records(records: Array) -> dict[str, Array]:

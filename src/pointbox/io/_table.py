@@ -3,29 +3,24 @@
 import csv
 import io
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, BinaryIO, NoReturn, TextIO
+from typing import BinaryIO, NoReturn, TextIO
 
 import numpy as np
 
 from .._core.operator import Array
 from ._files import FormatError
+from ._header import Layout, escape, is_comment, is_count, is_number, reader, unescape
 
-_DELIMITERS = (",", ";", "\t", " ")
 _TITLE_LINES = 100
 _CHUNK = 4096
 _MAX_COLUMNS = 1024
-_COMMENT = re.compile(r"//|#(?![A-Z/0]+[!?]|N/A)")  # but not a spreadsheet's #DIV/0!
-_UNIT = re.compile(r" ?[(\[](m|rad)[)\]]$")
-_NUMBER = re.compile(r"\s*[-+\N{MINUS SIGN}]?([.,]?\d[\d.,]*(?<!,)(e[-+]?\d+)?|nan|inf)\s*", re.I)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_CODE = re.compile(r"\0(0\d|\d{19,}\0)")  # an identifier, such as 007, that a number would spoil
-# A spreadsheet runs a cell that starts like this. An apostrophe in front keeps it text.
-_FORMULA = re.compile(r"'*\s*[-+=@]")
+# An identifier that a float would spoil: 007, or one of more digits than it has.
+_CODE = re.compile(r"\0(0\d|[-+\N{MINUS SIGN}]?\d{16,}\0)")
 
 
 @contextmanager
@@ -38,30 +33,23 @@ def open_text(path: Path) -> Iterator[TextIO]:
         raise FormatError("it is not UTF-8 text. Save it as UTF-8.") from None
 
 
+def read_table(path: Path, find_layout: Callable[[Sequence[str]], Layout]) -> "Table":
+    """A file's table, in the layout that its first lines show."""
+    with open_text(path) as file:
+        top = list(islice(file, _TITLE_LINES))
+        layout = find_layout(top)
+        return Table(chain(top[layout.start :], file), layout)
+
+
 class Table:
-    """A file's columns, as text until they are asked for.
+    """The columns of the lines from a layout's start on, as text until they are asked for."""
 
-    The header is the line that names all of `required`, which `names` then has in lower case. With
-    `bare`, a file may also have no header, and those are its first columns.
-    """
-
-    def __init__(self, path: Path, required: Sequence[str], bare: bool = False) -> None:
-        with open_text(path) as file:
-            top = list(islice(file, _TITLE_LINES))
-            header = _find_header(top, required)
-            self.has_header = header is not None
-            layout = header or (_find_numbers(top, required) if bare else None)
-            if layout is None:
-                raise FormatError(
-                    f"it has no header that names each of {', '.join(required)}, with commas, "
-                    f"semicolons, tabs or spaces between them."
-                    + " Without a header, start each line above the numbers with #."
-                    * bare
-                )
-            start, self._delimiter, self.names = layout
-            if len(self.names) > _MAX_COLUMNS:
-                raise FormatError(f"it has over {_MAX_COLUMNS:,} columns. Are they its rows?")
-            self._load(chain(top[start:], file), start)
+    def __init__(self, lines: Iterable[str], layout: Layout) -> None:
+        start, self._delimiter, self.names, self.named = layout
+        if len(self.names) > _MAX_COLUMNS:
+            raise FormatError(f"it has over {_MAX_COLUMNS:,} columns. Are they its rows?")
+        self.counted = False  # whether a line gives the number of rows
+        self._load(lines, start)
         self._marks: dict[str, str] = {}  # where each decimal mark was first seen
 
     def _load(self, lines: Iterable[str], start: int) -> None:
@@ -80,24 +68,31 @@ class Table:
         self._lines = np.concatenate(numbers)
 
     def _rows(self, lines: Iterable[str], start: int) -> Iterator[tuple[int, list[str]]]:
-        reader, width = _reader(lines, self._delimiter), len(self.names)
+        source, width = reader(lines, self._delimiter), len(self.names)
+        rows = claimed = 0  # each of a file's scans may start with its count
         try:
-            for row in reader:
-                if len(row) != width or not row[0].strip():
-                    if not "".join(row).strip() or _COMMENT.match(row[0]):
+            for row in source:
+                if len(row) != width or not row[0].strip() or not row[1]:
+                    if not "".join(row).strip() or is_comment(row[0]):
+                        continue
+                    if rows == claimed and is_count(",".join(row)):
+                        claimed, self.counted = claimed + int(row[0]), True
                         continue
                     if len(row) < width or "".join(row[width:]).strip():
                         raise FormatError(
-                            f"line {start + reader.line_num} has {len(row)} values for {width} "
+                            f"line {start + source.line_num} has {len(row)} values for {width} "
                             f"columns{'. Is the file cut off?' if len(row) < width else '.'}"
                         )
-                elif _COMMENT.match(row[0]) and not any(map(_NUMBER.fullmatch, row)):
+                elif is_comment(row[0]) and not any(map(is_number, row)):
                     continue
-                yield start + reader.line_num, row
+                rows += 1
+                yield start + source.line_num, row
         except csv.Error as error:
             raise FormatError(
-                f"line {start + reader.line_num} is not valid CSV: {error}."
+                f"line {start + source.line_num} is not valid CSV: {error}."
             ) from None
+        if rows < claimed:
+            raise FormatError(f"it is cut off: it counts {claimed:,} rows, and has {rows:,}.")
 
     def _cells(self, name: str) -> list[str]:
         return "\0".join(self._chunks[name]).split("\0") if len(self._lines) else []
@@ -158,7 +153,7 @@ class Table:
 
     def text(self, name: str) -> Array:
         """A column as Python strings."""
-        return np.array([_unescape(cell) for cell in self._cells(name)], object)
+        return np.array([unescape(cell) for cell in self._cells(name)], object)
 
     def values(self, name: str) -> Array:
         """A column as int64 or float64 if it plainly holds numbers, or else as text."""
@@ -197,81 +192,9 @@ def _is_text(cell: str) -> bool:
     return False
 
 
-def _reader(lines: Iterable[str], delimiter: str) -> Any:
-    if delimiter == " ":
-        lines = (line.replace("\t", " ").strip() for line in lines)
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-
-
-def _split(line: str, delimiter: str) -> list[str]:
-    """A line's cells, less the empty ones at its end."""
-    try:
-        cells = [cell.strip() for cell in next(_reader([line], delimiter), [])]
-    except csv.Error:
-        return []
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
-
-
-def _find_header(top: Sequence[str], required: Sequence[str]) -> tuple[int, str, list[str]] | None:
-    """The first line of values, the delimiter and the columns' names."""
-    for number, line in enumerate(top, 1):
-        # Titles may name the columns too, so the header is the last such line above the values.
-        below = [text for text in top[number:] if text.strip(" \t\n,;")][:1]
-        for delimiter in _DELIMITERS:
-            cells = _split(line.lstrip("#/ "), delimiter)
-            keys = [_UNIT.sub("", cell.lower()) for cell in cells]
-            if not set(required) <= set(keys) or (below and _find_header(below, required)):
-                continue
-            names = [
-                key if key in (*required, "score", "label") else _unescape(cell) or f"column{i}"
-                for i, (key, cell) in enumerate(zip(keys, cells, strict=True), 1)
-            ]
-            twice, count = Counter(names).most_common(1)[0]
-            if count > 1:
-                raise FormatError(f"line {number} names the column {twice!r} twice.")
-            if below and _COMMENT.match(line):  # a comment need not share their delimiter
-                delimiter = min(_DELIMITERS, key=lambda d: -_count_numbers(below[0], d))
-            return number, delimiter, names
-    return None
-
-
-def _count_numbers(line: str, delimiter: str) -> int:
-    return sum(bool(_NUMBER.fullmatch(cell)) for cell in _split(line, delimiter))
-
-
-def _find_numbers(top: Sequence[str], first: Sequence[str]) -> tuple[int, str, list[str]] | None:
-    """Like `_find_header`, for a file whose columns have no names."""
-    above = ""
-    for number, line in enumerate(top):
-        if _COMMENT.match(line):
-            continue
-        delimiter = min(_DELIMITERS, key=lambda d: -_count_numbers(line, d))
-        if _count_numbers(line, delimiter) >= 2:
-            width = len(_split(line, delimiter))
-            if width < len(first) or len(_split(above, delimiter)) == width:
-                return None  # that is a header with other names, so the order is unknown
-            return (
-                number,
-                delimiter,
-                [*first, *(f"column{i + 1}" for i in range(len(first), width))],
-            )
-        above = line if line.strip() else above
-    return None
-
-
-def _escape(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
-
-
-def _unescape(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
-
-
 def write_rows(file: BinaryIO, rows: Iterable[Sequence[object]], delimiter: str = ",") -> None:
     """Write rows of numbers and strings, such that no string becomes a formula."""
-    _write(file, (map(_escape, row) for row in rows), delimiter)
+    _write(file, (map(escape, row) for row in rows), delimiter)
 
 
 def write_columns(file: BinaryIO, columns: Mapping[str, Array], delimiter: str = ",") -> None:
@@ -287,7 +210,7 @@ def _spell(column: Array) -> Iterable[object]:
         return cells
     if column.dtype.kind == "S":
         column = np.char.decode(column, "utf-8", "backslashreplace")
-    return (_escape(str(cell)) for cell in column.tolist())
+    return (escape(str(cell)) for cell in column.tolist())
 
 
 def _write(file: BinaryIO, rows: Iterable[Iterable[object]], delimiter: str) -> None:

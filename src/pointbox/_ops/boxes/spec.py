@@ -44,7 +44,7 @@ def box_corners(boxes: Array) -> Array:
     corners = xp.stack(
         [x + (along * cos - across * sin), y + (along * sin + across * cos), z + up], axis=-1
     )
-    return corners if call.batched else corners[0]
+    return call.result(corners if call.batched else corners[0])
 
 
 def convert_boxes(boxes: Array, source: str, target: str) -> Array:
@@ -100,4 +100,4 @@ def convert_boxes(boxes: Array, source: str, target: str) -> Array:
     for column, size in zip(_SIZE_COLUMNS[target], sizes, strict=True):
         columns[column] = size
     converted = call.framework.xp.stack(columns, axis=-1)
-    return converted if call.batched else converted[0]
+    return call.result(converted if call.batched else converted[0])

@@ -85,7 +85,7 @@ def roipoint_pool3d(
 
     dtype = call.promoted(points, features)
     features = call.cast(features, dtype)
-    points, boxes = call.geometry(call.cast(points, dtype), boxes)
+    points, boxes = call.geometry(call.cast(points, dtype) if dtype == "float64" else points, boxes)
     arguments = (points, features, boxes, lengths, num_samples, margin, canonical)
     if return_indices:
         return PooledWithIndices(*call.run(pool_points, *arguments))

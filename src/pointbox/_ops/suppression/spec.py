@@ -40,7 +40,7 @@ def nms3d(
         scores: ``(N,)``.
         iou_threshold: From 0 to 1.
         iou: ``"bev"`` (seen from above), ``"3d"``, or ``"normal"`` (from above, ignoring yaw).
-        labels: ``(N,)`` integers. Boxes of different labels never suppress each other.
+        labels: ``(N,)`` integers or strings. Only boxes of one label suppress each other.
         max_keep: Stop after this many boxes.
 
     Returns:
@@ -105,7 +105,7 @@ def nms3d_padded(
         iou_threshold: From 0 to 1.
         max_keep: The most boxes to keep in a scene.
         iou: ``"bev"``, ``"3d"`` or ``"normal"``.
-        labels: ``(B, N)`` integers. Boxes of different labels never suppress each other.
+        labels: ``(B, N)`` integers or strings. Only boxes of one label suppress each other.
         lengths: ``(B,)``. Scene b is its first ``lengths[b]`` boxes.
 
     Returns:
@@ -137,7 +137,7 @@ def _arguments(
     scores = call.array("scores", scores, "N")
     call.same_rows("scores", scores, "boxes", boxes)
     if labels is not None:
-        labels = call.integers("labels", labels, "N")
+        labels = call.labels("labels", labels)
         call.same_rows("labels", labels, "boxes", boxes)
     lengths = call.lengths("lengths", lengths)
     threshold = checks.number("iou_threshold", threshold, 0, 1)

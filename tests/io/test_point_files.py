@@ -1,8 +1,10 @@
-"""`pointbox.io`. The formats' own libraries, or bytes written here, are the oracles."""
+"""Points in files. The formats' own libraries, or bytes written here, are the oracles."""
 
 import gzip
+import os
 import re
 import struct
+import subprocess
 import sys
 from pathlib import Path
 
@@ -11,30 +13,14 @@ import pytest
 from backends import require
 from numpy.testing import assert_allclose, assert_array_equal
 
-from pointbox.io import Boxes, Cloud, read_boxes, read_points, write_boxes, write_points
+from pointbox.io import Cloud, read_points, write_points
 
-LIBRARIES = {"ply": "plyfile", "gz": "plyfile", "pcd": "pypcd4", "las": "laspy", "laz": "laspy"}
-NAMED = ["ply", "ply.gz", "pcd", "las", "laz", "csv", "xyz", "txt"]
+NAMED = ["ply", "ply.gz", "pcd", "las", "laz", "e57", "feather", "csv", "xyz", "txt", "asc", "pts"]
 MAP = np.array([512_345.678, 5_412_345.678, 312.5])
-HEADER = "x,y,z,dx,dy,dz,yaw\n"
 PLY = "ply\nformat {} 1.0\nelement vertex {}\n" + "".join(f"property float {c}\n" for c in "xyz")
 PCD = "VERSION .7\nFIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nCOUNT 1 1 1\nWIDTH {1}\nHEIGHT 1\n"
 PCD += "POINTS {1}\nDATA {0}\n"
 POINTS = [[1.5, -2, 3], [4, 5.25, 6]]
-
-
-@pytest.fixture
-def file(tmp_path):
-    """Gives the path for a name, having written any content. Skips without its library."""
-
-    def make(name, content=None):
-        if module := LIBRARIES.get(name.lower().rpartition(".")[2]):
-            require(module)
-        if content is not None:
-            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / name
-
-    return make
 
 
 def survey(size=50, seed=0):
@@ -145,7 +131,25 @@ SAVED = {
     "semicolons.txt": "1,5;-2,0;3,0\n4,0;5,25;6,0\n",
     "cloudcompare.txt": "//X Y Z\n1.5 -2 3\n4 5.25 6\n",
     "savetxt.csv": "# x y z\n1.5e+00,-2,3\n4,5.25,6\n",
+    "pandas.csv": "0,1,2,kind\n1.5,-2.0,3.0,a\n4.0,5.25,6.0,b\n",
+    "pandas.txt": "\t0\t1\t2\n7\t1.5\t-2.0\t3.0\n3\t4.0\t5.25\t6.0\n",
+    "counted.csv": "//X,Y,Z\n2,,\n1.5,-2,3\n4,5.25,6\n",
+    "two_scans.pts": "1\n1.5 -2 3 -9\n1\n4 5.25 6 7\n",
+    "bare.pts": "1.5 -2 3\n4 5.25 6\n",
     "ascii.ply": ASCII_PLY,
+    "lists.ply": ASCII_PLY.replace(
+        "property float y", "property list uchar int a\nproperty float y"
+    )
+    .replace("1.5 ", "1.5 0 ")
+    .replace("4 ", "4 2 7 8 "),
+    "faces_first.ply": PLY.format("binary_big_endian", 2)
+    .replace("element", "element face 2\nproperty list ushort uint8 corners\nelement")
+    .encode()
+    + b"comment \xff end_header\nend_header\r\n\0\3abc\0\4abcd"
+    + np.array(POINTS, ">f4").tobytes(),
+    "first.pcd": "COLUMNS x y z\nPOINTS 2\nDATA ascii\n1.5 -2 3\n4 5.25 6\n",
+    "uncounted.pcd": PCD.format("binary", 2).replace("1 1 1", "0 0 0").encode()
+    + np.array(POINTS, "<f4").tobytes(),
     "windows.ply": "\ufeff"
     + ASCII_PLY.replace("1.0", "1.0\ncomment Größe").replace("\n", "\r\n\r\n"),
     "upper.ply": ASCII_PLY.replace("float x", "float X"),
@@ -184,6 +188,132 @@ def test_pcd_padding_colour_and_fields_of_several_values(file):
         "x,y,z,red,green,blue,bins__0000,bins__0001,bins__0002",
         "1.5,-2.0,3.0,192,128,64,1,2,3",
     ]
+    assert back.metadata.count == (1, 1, 1, 1, 3)
+
+
+def test_plyfile_reads_what_is_written_and_the_reverse(file):
+    plyfile, cloud = require("plyfile"), survey()
+    write_points(file("a.ply"), cloud)
+    vertices = plyfile.PlyData.read(file("a.ply"))["vertex"]
+    assert_array_equal(vertices["gps_time"], cloud.fields["gps_time"])
+    rows = np.zeros(2, [("normal", "i2", (2,)), *((axis, "f4") for axis in "xyz")])
+    rows["normal"], rows["x"] = [[1, 2], [3, 4]], [5, 6]
+    for text in False, True:
+        plyfile.PlyData([plyfile.PlyElement.describe(rows, "vertex")], text).write(file("b.ply"))
+        back = read_points(file("b.ply"))
+        assert (back.fields["normal__0001"].tolist(), back.xyz[:, 0].tolist()) == ([2, 4], [5, 6])
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "0 1 2\n3 4 5\n",
+        "0 0.5 1.5 9\n0 1.5 2.5 9\n1 0.5 1.5 9\n",  # a grid
+        "0 4 1.5 9\n1 4 2.5 9\n2 4 1.5 9\n",  # one row of a grid
+        "7 2 5 0.5\n3 1 8 0.25\n",  # voxels
+        "1 0.5 0.25\n2 1.5 0.75\n3 2.5 1.25\n",
+    ],
+)
+def test_whole_numbers_that_are_coordinates(file, rows):
+    path = file("a.xyz", rows)
+    assert_array_equal(read_points(path).xyz, np.loadtxt(path)[:, :3])
+
+
+@pytest.mark.parametrize("cell", ["9007199254740993", "+1700000000123456789", "-" + "9" * 25])
+@pytest.mark.parametrize("gap", ["", "nan"])
+def test_long_identifiers_beside_a_gap(file, cell, gap):
+    cloud = read_points(file("a.csv", f"x,y,z,id\n1,2,3,{cell}\n4,5,6,{gap}\n"))
+    assert cloud.fields["id"][0] == cell
+
+
+def lidar_rows(width, size, seed):
+    """Shuffled points with an intensity, a ring, and then colours or normals."""
+    rng = np.random.default_rng(seed)
+    columns = [*rng.normal(0, 20, (2, size)), rng.normal(-1, 0.5, size), rng.random(size)]
+    columns += [*rng.integers(0, 32 if width == 5 else 255, (12, size))]
+    return np.stack(columns[:width], axis=1).astype("<f4")
+
+
+@pytest.mark.parametrize("width", [3, 5, 6, 7, 8, 9])
+def test_a_bin_of_another_width_is_noticed(file, width):
+    rows = lidar_rows(width, 600, width)
+    with pytest.raises(ValueError, match=f"look like points of {width} columns.*`columns="):
+        read_points(file("a.bin", rows.tobytes()))
+    assert len(read_points(file("a.bin"), columns=4)) == 150 * width
+
+
+def test_a_bin_of_the_assumed_width_is_never_doubted(file):
+    for size in range(1, 400, 7):
+        for name, width in ("a.bin", 4), ("a.pcd.bin", 5):
+            noise = np.random.default_rng(size).random((size, width), np.float32)
+            for rows in lidar_rows(width, size, size), noise, np.sort(noise, axis=0):
+                assert len(read_points(file(name, rows.tobytes()))) == size
+
+
+def test_real_scans_show_their_width(file, data):
+    for name, width in (
+        ("kitti_000001", 4),
+        ("nuscenes_lidar_top.pcd", 5),
+        ("scannet_scene0000_00", 6),
+    ):
+        rows = np.fromfile(data / f"scans/{name}.bin", "<f4").reshape(-1, width)
+        for part in rows[: len(rows) // 60 * 60], *np.split(rows[:14400], 40):
+            for ending, assumed in ("bin", 4), ("pcd.bin", 5):
+                path = file(f"a.{ending}", part.tobytes())
+                if assumed == width:
+                    assert len(read_points(path)) == len(part)
+                else:
+                    with pytest.raises(ValueError, match=f"points of {width} columns"):
+                        read_points(path)
+
+
+@pytest.mark.parametrize("ending", ["las", "laz"])
+def test_las_cut_anywhere_is_noticed(file, ending):
+    laspy, path = require("laspy"), file(f"a.{ending}")
+    data = laspy.create(point_format=6, file_version="1.4")
+    data.x = data.y = data.z = np.arange(3)
+    data.evlrs = laspy.vlrs.vlrlist.VLRList([laspy.VLR("survey", 7, record_data=b"zone 32")] * 2)
+    data.write(path)
+    write_points(path, read_points(path))
+    assert len(laspy.read(path).evlrs) == 2
+    whole = path.read_bytes()
+    for size in range(1, len(whole), 3):
+        with pytest.raises(ValueError, match="cut off"):
+            read_points(file(path.name, whole[:size]))
+
+
+FORKED = """
+import os, signal, sys
+from pointbox.io import read_points, write_points
+cloud = read_points(sys.argv[1])
+if os.fork():
+    sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+signal.alarm(60)
+write_points(sys.argv[1], cloud)
+assert len(read_points(sys.argv[1])) == len(cloud)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
+def test_laz_after_a_fork(file):
+    write_points(file("a.laz"), survey(120_000))
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", FORKED, file("a.laz")], env=environment, check=True)
+
+
+def test_masked_points_are_left_out(file):
+    points = np.ma.array(POINTS, mask=[[0, 1, 0], [0, 0, 0]])
+    for cloud in points, Cloud(points):
+        write_points(file("a.ply"), cloud)
+        assert read_points(file("a.ply")).xyz.tolist() == POINTS[1:]
+
+
+@pytest.mark.parametrize("rows", [0, "intensity", (slice(None), 0), None, [[0]]])
+def test_a_wrong_index_says_what_is_taken(rows):
+    with pytest.raises(TypeError, match=r"`cloud\[rows\]` takes a slice.*`cloud.xyz`"):
+        Cloud(POINTS)[rows]
+    with pytest.raises(IndexError):
+        Cloud(POINTS)[[2]]
 
 
 def test_other_text_columns_come_back_as_they_were(file):
@@ -199,7 +329,7 @@ def test_structured_arrays_keep_their_names(file):
     assert np.load(file("b.npy"))[["id", "x", "y", "z"]].tolist() == records.tolist()
 
 
-@pytest.mark.parametrize("ending", ["bin", "npy", *NAMED[:5]])
+@pytest.mark.parametrize("ending", ["bin", "npy", *NAMED[:7]])
 def test_empty_and_cut_off_files(file, ending):
     path = file(f"a.{ending}")
     write_points(path, np.random.default_rng(0).random((200, 4), np.float32))
@@ -238,6 +368,19 @@ WRONG = {
     "formula.csv": ("#DIV/0!,2,3\n4,5,6\n", "line 1: x must be a finite number"),
     "lookup.csv": ("x,y,z\n#N/A,#N/A,#N/A\n", "line 2: x must be a finite number"),
     "transposed.xyz": (("1 " * 2000 + "\n") * 3, "Are they its rows"),
+    "counted.pts": ("3\n1 2 3\n4 5 6\n", "counts 3 rows, and has 2"),
+    "grid.asc": ("ncols 3\nnrows 2\n1 2 3\n4 5 6\n", "Esri grid"),
+    "numbered.csv": ("0,1,2\n7,8,9\n", "a point or the header that pandas writes"),
+    "ids.csv": ("104,1.5,2.5,3\n17,4.5,5.5,6\n", "looks like an ID"),
+    "stations.xyz": ("P1 1 2 3\nP2 4 5 6\n", "looks like an ID"),
+    "savetxt.xyz": ("1e0 5 2 3\n2e0 4 5 6\n3e0 1 1 1\n", "looks like an ID"),
+    "float64.bin": (np.random.default_rng(0).normal(size=(99, 4)).tobytes(), "float64"),
+    "faces_cut.ply": (
+        PLY.format("binary_little_endian", 0)
+        + "element face 2\nproperty list uchar uchar corners\nend_header\n\3abc\3a",
+        "cut off",
+    ),
+    "range.ply": (ASCII_PLY.replace("float y", "uchar y"), "'y' has a value that is no uint8"),
     "utf16.csv": ("x,y,z\n1,2,3\n".encode("utf-16"), "not UTF-8"),
 }
 
@@ -271,88 +414,14 @@ def test_npy_is_neither_believed_nor_unpickled(file):
             read_points(file(name))
 
 
-@pytest.mark.parametrize("ending", ["ply", "pcd", "las"])
-def test_a_missing_extra_is_named(tmp_path, monkeypatch, ending):
-    monkeypatch.setitem(sys.modules, LIBRARIES[ending], None)
-    with pytest.raises(ImportError, match="`io` extra"):
+@pytest.mark.parametrize(
+    ("ending", "module", "extra"),
+    [("las", "laspy", "io"), ("e57", "pye57", "e57"), ("feather", "pyarrow", "feather")],
+)
+def test_a_missing_extra_is_named(tmp_path, monkeypatch, ending, module, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ImportError, match=f"`{extra}` extra"):
         write_points(tmp_path / f"a.{ending}", POINTS)
-
-
-@pytest.mark.parametrize("ending", ["csv", "npy"])
-@pytest.mark.parametrize("scores", [None, [0.5, 0.25]])
-@pytest.mark.parametrize("labels", [None, [3, -1], ["=1+1", '\'@é, "x"'], ["007", "1"]])
-def test_boxes_come_back(file, ending, scores, labels):
-    boxes = Boxes(np.random.default_rng(0).random((2, 7)) + 5e6, scores, labels)
-    write_boxes(file(f"a.{ending}"), boxes)
-    back = read_boxes(file(f"a.{ending}"))
-    assert_array_equal(back.boxes, boxes.boxes)
-    assert [None if a is None else a.tolist() for a in (back.scores, back.labels)] == [
-        scores,
-        labels,
-    ]
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        HEADER + "1.5,-2,3,4,5,6,0.25",
-        "# " + HEADER + "1.5,\N{MINUS SIGN}2,3,4,5,6,0.25",
-        "\ufeffX, Y, Z, DX, DY, DZ, Yaw\r\n\r\n1.5, -2, 3, 4, 5, 6, 0.25\r\n,,,,,,\r\n",
-        "Frame 8\n\nx;y;z;dx;dy;dz;yaw\n1,5;-2;3;4;5;6;0,25\n",
-        "x\ty\tz\tdx\tdy\tdz\tyaw\n1.5\t-2\t3\t4\t5\t6\t2.5e-1\n",
-        'label,yaw,dz,dy,dx,z,y,x\n"car, parked",0.25,6,5,4,3,-2,"1.5"\n',
-        f"label,{HEADER}#1,1.5,-2,3,4,5,6,0.25\n",
-        f",{HEADER}0,1.5,-2,3,4,5,6,0.25\n",
-    ],
-)
-def test_boxes_as_people_save_them(file, content):
-    assert read_boxes(file("a.CSV", content)).boxes.tolist() == [[1.5, -2, 3, 4, 5, 6, 0.25]]
-
-
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        ("", "is empty"),
-        ("1,2,3,4,5,6,7\n", "no header"),
-        (HEADER.replace("yaw", "yaw (deg)"), "no header"),
-        ("X," + HEADER, "names the column 'x' twice"),
-        (HEADER + "\n1,2,3,4,5,6\n", "line 3 has 6 values for 7 columns"),
-        (HEADER + "1,2,nan,4,5,6,7\n", "line 2: z must be a finite number"),
-        (HEADER + "1,5,2,3,4,5,6,7\n", "line 2 has 8 values for 7 columns"),
-        (HEADER + '1,2,3,4,5,6,"7\n', "not valid CSV"),
-    ],
-)
-def test_wrong_boxes(file, content, cause):
-    with pytest.raises(ValueError, match=cause):
-        read_boxes(file("a.csv", content))
-
-
-# The camera looks along the lidar's x, from 0.3 m ahead of it, and R0_rect turns it upside down.
-CALIBRATION = "P0: 1 0\nR0_rect: -1 0 0 0 -1 0 0 0 1\nTr_velo_to_cam: 0 1 0 0 0 0 1 0 1 0 0 -0.3\n"
-LABELS = "Car 0.1 2 0 1 2 3 4 1.5 1.6 3.9 -2 1.7 10 0.25 0.9\nDontCare" + " -1" * 14 + "\n"
-
-
-def test_kitti_labels(file):
-    found = read_boxes(file("a.txt", LABELS), calibration=file("calib.txt", CALIBRATION))
-    assert_allclose(found.boxes, [[10.3, 2, -0.95, 3.9, 1.6, 1.5, -0.25 - np.pi / 2]])
-    assert (found.labels[0], found.scores[0], found.fields["occluded"][0]) == ("Car", 0.9, 2)
-    assert len(read_boxes(file("a.txt", ""), calibration=file("calib.txt"))) == 0
-
-
-@pytest.mark.parametrize(
-    ("labels", "calibration", "cause"),
-    [
-        (LABELS, None, "need --calibration"),
-        (LABELS[:20], CALIBRATION, "line 1 has 8 values"),
-        (LABELS, CALIBRATION[:-9], "calib.txt: .* Tr_velo_to_cam of 12 numbers"),
-        (LABELS, CALIBRATION.replace("-1", "0"), "not rotations"),
-    ],
-)
-def test_wrong_kitti_labels(file, labels, calibration, cause):
-    with pytest.raises(ValueError, match=cause):
-        read_boxes(
-            file("a.txt", labels), calibration=calibration and file("calib.txt", calibration)
-        )
 
 
 def test_errors_name_the_file_asked_for(tmp_path):
