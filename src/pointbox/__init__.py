@@ -8,17 +8,23 @@ from ._ops.boxes.spec import box_corners, convert_boxes
 from ._ops.feature_sampling.spec import furthest_feature_sample, furthest_point_sample_with_dist
 from ._ops.gathering.spec import gather_points, interpolate_points
 from ._ops.membership.spec import points_in_boxes, points_in_boxes_all
-from ._ops.neighbours.spec import ball_query, knn
+from ._ops.neighbours.spec import Ball, Nearest, ball_query, knn
 from ._ops.overlap.spec import boxes_iou3d, boxes_iou_bev, boxes_overlap_bev
-from ._ops.pooling.spec import roipoint_pool3d
-from ._ops.sampling.spec import furthest_point_sample
-from ._ops.suppression.spec import nms3d, nms3d_normal, nms3d_padded
+from ._ops.pooling.spec import Pooled, PooledWithIndices, roipoint_pool3d
+from ._ops.sampling.spec import Samples, furthest_point_sample
+from ._ops.suppression.spec import Kept, nms3d, nms3d_normal, nms3d_padded
 from ._runtime.cpu.threads import get_num_threads, set_num_threads
 from ._warmup import warmup
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Ball",
+    "Kept",
+    "Nearest",
+    "Pooled",
+    "PooledWithIndices",
+    "Samples",
     "backend",
     "ball_query",
     "box_corners",

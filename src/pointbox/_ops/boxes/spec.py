@@ -4,7 +4,7 @@ import math
 
 from ..._core import checks
 from ..._core.call import Call
-from ..._core.operator import Array
+from ..._core.typing import ArrayT, Input
 
 # The columns in which each layout has a box's length, width and height.
 _SIZE_COLUMNS = {
@@ -16,7 +16,7 @@ _SIZE_COLUMNS = {
 _CAMERA_LAYOUTS = ("open3d_iou", "open3d_roi")
 
 
-def box_corners(boxes: Array) -> Array:
+def box_corners(boxes: Input[ArrayT]) -> ArrayT:
     """Find the eight corners of each box. Gradients reach ``boxes``.
 
     Args:
@@ -47,7 +47,7 @@ def box_corners(boxes: Array) -> Array:
     return call.result(corners if call.batched else corners[0])
 
 
-def convert_boxes(boxes: Array, source: str, target: str) -> Array:
+def convert_boxes(boxes: Input[ArrayT], source: str, target: str) -> ArrayT:
     """Rewrite boxes from one layout in another. Gradients reach ``boxes``.
 
     The layouts are:

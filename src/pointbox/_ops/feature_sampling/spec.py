@@ -3,13 +3,18 @@
 from ..._core.call import Call
 from ..._core.dispatch import planned
 from ..._core.operator import Array, Operator, Result
+from ..._core.typing import ArrayT, Input
 from ..sampling.spec import sampling_arguments
 
 
 @planned
 def furthest_feature_sample(
-    features: Array, num_samples: int, *, lengths: Array | None = None, start: int | Array = 0
-) -> Array:
+    features: Input[ArrayT],
+    num_samples: int,
+    *,
+    lengths: Array | None = None,
+    start: int | Array = 0,
+) -> ArrayT:
     """`furthest_point_sample` in all columns: 3DSSD's F-FPS, with no N x N matrix.
 
     The squared distance is summed over the columns from left to right, so every back end gives the
@@ -40,8 +45,8 @@ def furthest_feature_sample(
 
 @planned
 def furthest_point_sample_with_dist(
-    distances: Array, num_samples: int, *, start: int | Array = 0
-) -> Array:
+    distances: Input[ArrayT], num_samples: int, *, start: int | Array = 0
+) -> ArrayT:
     """`furthest_point_sample` from a matrix of distances, in any metric.
 
     Each step reads the row of the last pick as given: it need not be symmetric, and entries may be

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from ..._core.call import Call
 from ..._core.dispatch import planned
 from ..._core.operator import Array, Backward, Operator, Result
+from ..._core.typing import ArrayT, Input
 
 
 @planned
-def gather_points(features: Array, indices: Array) -> Array:
+def gather_points(features: Input[ArrayT], indices: Array) -> ArrayT:
     """Take rows of features by index: the samples of a cloud, or the groups around its queries.
 
     The gradient reaches ``features``.
@@ -33,7 +34,7 @@ def gather_points(features: Array, indices: Array) -> Array:
 
 
 @planned
-def interpolate_points(features: Array, indices: Array, weights: Array) -> Array:
+def interpolate_points(features: Input[ArrayT], indices: Array, weights: Array) -> ArrayT:
     """Sum the features of each query's neighbours, by weight.
 
     Weights are used as given, not normalised. An index that is -1 or otherwise out of range adds

@@ -3,10 +3,11 @@
 from ..._core.call import Call
 from ..._core.dispatch import planned
 from ..._core.operator import Array, Operator, Result
+from ..._core.typing import ArrayT, Input
 
 
 @planned
-def points_in_boxes(points: Array, boxes: Array) -> Array:
+def points_in_boxes(points: Input[ArrayT], boxes: Array) -> ArrayT:
     """Find the first box that holds each point.
 
     A point is inside when it is strictly within the four sides, and within or on the top and
@@ -28,7 +29,7 @@ def points_in_boxes(points: Array, boxes: Array) -> Array:
 
 
 @planned
-def points_in_boxes_all(points: Array, boxes: Array) -> Array:
+def points_in_boxes_all(points: Input[ArrayT], boxes: Array) -> ArrayT:
     """Test every point against every box.
 
     Args:

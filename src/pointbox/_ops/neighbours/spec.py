@@ -1,32 +1,31 @@
 """Neighbour search: the public functions and their operators."""
 
-from typing import NamedTuple
-
 from ..._core import checks
 from ..._core.call import Call
 from ..._core.dispatch import planned
 from ..._core.operator import Array, Operator, Result
+from ..._core.typing import ArrayT, Generic, Input, NamedTuple
 
 _MAX_NEAREST = 1024  # kernels keep a query's best candidates in registers
 
 
-class Ball(NamedTuple):
+class Ball(NamedTuple, Generic[ArrayT]):
     """The points around each query, and how many of them are distinct."""
 
-    indices: Array
-    count: Array
+    indices: ArrayT
+    count: ArrayT  # type: ignore[assignment]  # it hides `tuple.count`
 
 
-class Nearest(NamedTuple):
+class Nearest(NamedTuple, Generic[ArrayT]):
     """The points nearest to each query, and their distances from it."""
 
-    indices: Array
-    distances: Array
+    indices: ArrayT
+    distances: ArrayT
 
 
 @planned
 def ball_query(
-    points: Array,
+    points: Input[ArrayT],
     queries: Array,
     radius: float,
     k: int,
@@ -34,7 +33,7 @@ def ball_query(
     min_radius: float = 0.0,
     lengths: Array | None = None,
     query_lengths: Array | None = None,
-) -> Ball:
+) -> Ball[ArrayT]:
     """Find the first ``k`` points, in index order, within a radius of each query.
 
     A point counts if ``min_radius <= distance < radius``, or if it lies on the query itself. These
@@ -71,13 +70,13 @@ def ball_query(
 
 @planned
 def knn(
-    points: Array,
+    points: Input[ArrayT],
     queries: Array,
     k: int,
     *,
     lengths: Array | None = None,
     query_lengths: Array | None = None,
-) -> Nearest:
+) -> Nearest[ArrayT]:
     """Find the ``k`` points nearest to each query, exactly.
 
     Ties go to the lowest index. Non-finite points are nobody's neighbours, and padded and

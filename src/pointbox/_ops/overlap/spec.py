@@ -6,10 +6,11 @@ from ..._core import checks
 from ..._core.call import Call
 from ..._core.dispatch import planned
 from ..._core.operator import Array, Backward, Operator, Result
+from ..._core.typing import ArrayT, Input
 
 
 @planned
-def boxes_overlap_bev(a: Array, b: Array, *, aligned: bool = False) -> Array:
+def boxes_overlap_bev(a: Input[ArrayT], b: Array, *, aligned: bool = False) -> ArrayT:
     """Measure the areas in which boxes intersect, seen from above.
 
     Disjoint and empty boxes give exactly 0, and non-finite ones NaN. z and dz are ignored.
@@ -33,7 +34,7 @@ def boxes_overlap_bev(a: Array, b: Array, *, aligned: bool = False) -> Array:
 
 
 @planned
-def boxes_iou_bev(a: Array, b: Array, *, aligned: bool = False) -> Array:
+def boxes_iou_bev(a: Input[ArrayT], b: Array, *, aligned: bool = False) -> ArrayT:
     """Measure intersection over union, seen from above.
 
     Gradients reach ``a`` and ``b``, as in `boxes_overlap_bev`.
@@ -55,7 +56,7 @@ def boxes_iou_bev(a: Array, b: Array, *, aligned: bool = False) -> Array:
 
 
 @planned
-def boxes_iou3d(a: Array, b: Array, *, aligned: bool = False) -> Array:
+def boxes_iou3d(a: Input[ArrayT], b: Array, *, aligned: bool = False) -> ArrayT:
     """Measure intersection over union of the boxes' volumes.
 
     Gradients reach ``a`` and ``b``, as in `boxes_overlap_bev`.

@@ -2,34 +2,71 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Literal, overload
 
 from ..._core import checks
 from ..._core.call import Call
 from ..._core.dispatch import planned
 from ..._core.operator import Array, Backward, Operator, Result
+from ..._core.typing import ArrayT, Generic, Input, NamedTuple
 
 _MAX_CHANNELS = 1_000_000
 
 
-class Pooled(NamedTuple):
+class Pooled(NamedTuple, Generic[ArrayT]):
     """The points of each box with their features, and which boxes hold none."""
 
-    pooled: Array
-    empty: Array
+    pooled: ArrayT
+    empty: ArrayT
 
 
-class PooledWithIndices(NamedTuple):
+class PooledWithIndices(NamedTuple, Generic[ArrayT]):
     """As `Pooled`, with the index of each pooled point."""
 
-    pooled: Array
-    empty: Array
-    indices: Array
+    pooled: ArrayT
+    empty: ArrayT
+    indices: ArrayT
 
 
+@overload
+def roipoint_pool3d(
+    points: Input[ArrayT],
+    features: Array | None,
+    boxes: Array,
+    num_samples: int = ...,
+    *,
+    lengths: Array | None = ...,
+    margin: float = ...,
+    canonical: bool = ...,
+    return_indices: Literal[False] = ...,
+) -> Pooled[ArrayT]: ...
+@overload
+def roipoint_pool3d(
+    points: Input[ArrayT],
+    features: Array | None,
+    boxes: Array,
+    num_samples: int = ...,
+    *,
+    lengths: Array | None = ...,
+    margin: float = ...,
+    canonical: bool = ...,
+    return_indices: Literal[True],
+) -> PooledWithIndices[ArrayT]: ...
+@overload
+def roipoint_pool3d(
+    points: Input[ArrayT],
+    features: Array | None,
+    boxes: Array,
+    num_samples: int = ...,
+    *,
+    lengths: Array | None = ...,
+    margin: float = ...,
+    canonical: bool = ...,
+    return_indices: bool,
+) -> Pooled[ArrayT] | PooledWithIndices[ArrayT]: ...
 @planned
 def roipoint_pool3d(
-    points: Array,
+    points: Input[ArrayT],
     features: Array | None,
     boxes: Array,
     num_samples: int = 512,
@@ -38,7 +75,7 @@ def roipoint_pool3d(
     margin: float = 0.0,
     canonical: bool = False,
     return_indices: bool = False,
-) -> Any:
+) -> Pooled[ArrayT] | PooledWithIndices[ArrayT]:
     """Collect a fixed number of points, with their features, from inside each box.
 
     Each box takes its first points in index order, and repeats them cyclically to fill its rows.

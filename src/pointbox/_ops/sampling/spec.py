@@ -1,6 +1,6 @@
 """Furthest point sampling: the public function and its operator."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, overload
 
 import numpy as np
 
@@ -8,24 +8,52 @@ from ..._core import checks
 from ..._core.call import Call
 from ..._core.dispatch import planned
 from ..._core.operator import Array, Operator, Result
+from ..._core.typing import ArrayT, Generic, Input, NamedTuple
 
 
-class Samples(NamedTuple):
+class Samples(NamedTuple, Generic[ArrayT]):
     """Picked points, and each one's distance from those picked before it."""
 
-    indices: Array
-    distances: Array
+    indices: ArrayT
+    distances: ArrayT
 
 
+@overload
+def furthest_point_sample(
+    points: Input[ArrayT],
+    num_samples: int,
+    *,
+    lengths: Array | None = ...,
+    start: int | Array = ...,
+    return_distances: Literal[False] = ...,
+) -> ArrayT: ...
+@overload
+def furthest_point_sample(
+    points: Input[ArrayT],
+    num_samples: int,
+    *,
+    lengths: Array | None = ...,
+    start: int | Array = ...,
+    return_distances: Literal[True],
+) -> Samples[ArrayT]: ...
+@overload
+def furthest_point_sample(
+    points: Input[ArrayT],
+    num_samples: int,
+    *,
+    lengths: Array | None = ...,
+    start: int | Array = ...,
+    return_distances: bool,
+) -> ArrayT | Samples[ArrayT]: ...
 @planned
 def furthest_point_sample(
-    points: Array,
+    points: Input[ArrayT],
     num_samples: int,
     *,
     lengths: Array | None = None,
     start: int | Array = 0,
     return_distances: bool = False,
-) -> Array:
+) -> ArrayT | Samples[ArrayT]:
     """Pick well-spread points, each the furthest from those already picked.
 
     The picks are exactly those of the sequential loop, on every back end. Ties go to the lowest

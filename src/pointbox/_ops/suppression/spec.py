@@ -1,32 +1,33 @@
 """Non-maximum suppression: the public functions and their operator."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..._core import checks
 from ..._core.call import Call
 from ..._core.dispatch import planned
 from ..._core.operator import Array, Operator, Result, Trim
+from ..._core.typing import ArrayT, Generic, Input, NamedTuple
 
 _ADVICE = "Use `pointbox.nms3d_padded`, whose results have fixed shapes."
 _ROOM_UNSEEN = 2**16  # the most indices to allocate for a scene whose size a tracer does not know
 
 
-class Kept(NamedTuple):
+class Kept(NamedTuple, Generic[ArrayT]):
     """The kept boxes of each scene, padded with -1, and how many there are."""
 
-    keep: Array
-    count: Array
+    keep: ArrayT
+    count: ArrayT  # type: ignore[assignment]  # it hides `tuple.count`
 
 
 def nms3d(
-    boxes: Array,
+    boxes: Input[ArrayT],
     scores: Array,
     iou_threshold: float,
     *,
     iou: str = "bev",
     labels: Array | None = None,
     max_keep: int | None = None,
-) -> Array:
+) -> ArrayT:
     """Drop the boxes of one scene that overlap a better box.
 
     Boxes are taken by falling score. Equal scores keep index order, and NaN scores come last. A
@@ -69,13 +70,13 @@ def nms3d(
 
 
 def nms3d_normal(
-    boxes: Array,
+    boxes: Input[ArrayT],
     scores: Array,
     iou_threshold: float,
     *,
     labels: Array | None = None,
     max_keep: int | None = None,
-) -> Array:
+) -> ArrayT:
     """`nms3d` with ``iou="normal"``: IoU seen from above, as if every yaw were 0.
 
     Example:
@@ -88,7 +89,7 @@ def nms3d_normal(
 
 @planned
 def nms3d_padded(
-    boxes: Array,
+    boxes: Input[ArrayT],
     scores: Array,
     iou_threshold: float,
     max_keep: int,
@@ -96,7 +97,7 @@ def nms3d_padded(
     iou: str = "bev",
     labels: Array | None = None,
     lengths: Array | None = None,
-) -> Kept:
+) -> Kept[ArrayT]:
     """`nms3d` on several scenes at once, with fixed shapes, so it can be compiled and captured.
 
     Args:
