@@ -50,7 +50,7 @@ def dtype(array: Array) -> str:
 
 @cache
 def _name(dtype: np.dtype[Any]) -> str:
-    return dtype.name  # NumPy takes microseconds to spell it
+    return str(dtype.name)  # NumPy takes microseconds to spell it
 
 
 def device(array: Array) -> str:

@@ -43,7 +43,7 @@ class Output:
             self._db.executescript(_SCHEMA)
         except sqlite3.Error as error:
             self._db.close()
-            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+            if str(error) == "database is locked":
                 raise UserError(f"another job is writing to {folder}.") from None
             raise UserError(f"cannot use {journal}: {error}.") from None
         shutil.rmtree(self.drafts, ignore_errors=True)
