@@ -30,7 +30,8 @@ def check(ops, name, points, queries, *options, lengths=None, query_lengths=None
         indices, other = oracle(cloud, centres, *options, **more)
         assert_array_equal(got.indices[b], indices, f"cloud {b}")
         if name == "knn":
-            assert_allclose(got.distances[b], other, 2 * np.finfo(points.dtype).eps, strict=True)
+            assert_allclose(got.distances[b], other, 2 * np.finfo(points.dtype).eps)
+            assert (got.distances[b].shape, got.distances.dtype) == (other.shape, other.dtype)
         else:
             assert_array_equal(got.count[b], other)
 

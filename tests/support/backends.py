@@ -235,7 +235,8 @@ class Jax(Backend):
 
     def prepare(self):
         self.jax = require("jax")
-        self.enable_x64 = getattr(self.jax, "enable_x64", None) or self.jax.experimental.enable_x64
+        home = self.jax if hasattr(self.jax, "enable_x64") else self.jax.experimental
+        self.enable_x64 = home.enable_x64
         self.device = self.jax.devices("cpu")[0]
         if self.platform != "cpu":
             self.device = self.jax.devices()[0]
