@@ -11,8 +11,11 @@ from ._ops.membership.spec import points_in_boxes, points_in_boxes_all
 from ._ops.neighbours.spec import Ball, Nearest, ball_query, knn
 from ._ops.overlap.spec import boxes_iou3d, boxes_iou_bev, boxes_overlap_bev
 from ._ops.pooling.spec import Pooled, PooledWithIndices, roipoint_pool3d
+from ._ops.roiaware.spec import roiaware_pool3d
 from ._ops.sampling.spec import Samples, furthest_point_sample
+from ._ops.scatter.spec import scatter_points
 from ._ops.suppression.spec import Kept, nms3d, nms3d_normal, nms3d_padded
+from ._ops.voxels.spec import hard_voxelize, hard_voxelize_padded, voxelize, voxelize_padded
 from ._runtime.cpu.threads import get_num_threads, set_num_threads
 from ._warmup import warmup
 
@@ -37,6 +40,8 @@ __all__ = [
     "furthest_point_sample_with_dist",
     "gather_points",
     "get_num_threads",
+    "hard_voxelize",
+    "hard_voxelize_padded",
     "interpolate_points",
     "knn",
     "nms3d",
@@ -44,8 +49,12 @@ __all__ = [
     "nms3d_padded",
     "points_in_boxes",
     "points_in_boxes_all",
+    "roiaware_pool3d",
     "roipoint_pool3d",
+    "scatter_points",
     "set_num_threads",
+    "voxelize",
+    "voxelize_padded",
     "warmup",
 ]
 

@@ -40,6 +40,7 @@ def warmup(device: Any = "cpu") -> None:
 
     for size in _CLOUD_SIZES[kind]:
         _call_point_operators(random(size, 3, scale=(40, 40, 2)), random(size, 16), boxes(64))
+    _call_voxel_operators(random(256, 3), random(256, 64), boxes(4))
     for count in _BOX_COUNTS[kind]:
         _call_box_operators(boxes(count), random(count))
 
@@ -66,6 +67,17 @@ def _call_point_operators(points: Array, features: Array, boxes: Array) -> None:
     pointbox.ball_query(points, queries, 1.0, 64)
     pointbox.interpolate_points(features, *pointbox.knn(points, queries, 3))
     pointbox.knn(points, queries, 16)
+
+
+def _call_voxel_operators(points: Array, features: Array, boxes: Array) -> None:
+    bounds = (0, 0, 0, 1, 1, 1)
+    pointbox.hard_voxelize(points, 0.1, bounds, 5, 99)
+    pointbox.voxelize(points, 0.1, bounds)
+    cells, _, voxel = pointbox.voxelize(points, 0.1, bounds, order="sorted")
+    for reduce in ("mean", "max"):
+        pointbox.roiaware_pool3d(points, features, boxes, 2, reduce=reduce)
+        for columns in (features[:, :4], features[:, :16], features):
+            pointbox.scatter_points(columns, voxel, len(cells), reduce=reduce)
 
 
 def _call_box_operators(boxes: Array, scores: Array) -> None:

@@ -16,7 +16,7 @@ torch = require("torch")
 from torch.testing import assert_close
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch_steps import STEPS, Inputs, assert_equal, inputs, model, python, with_gradients
+from torch_steps import BOUNDS, STEPS, Inputs, assert_equal, inputs, model, python, with_gradients
 
 import pointbox.torch
 
@@ -87,7 +87,8 @@ def test_only_differentiable_results_require_gradients(mode):
     with mode():
         results = {name: fields(step(inputs(grad=True))) for name, step in STEPS.items()}
     found = [(n, i) for n, rs in results.items() for i, r in enumerate(rs) if r.requires_grad]
-    assert found == [(n, 0) for n in ("pool", "pairwise", "aligned", "gather", "blend", "corners")]
+    names = ("pool", "pairwise", "aligned", "gather", "blend", "scatter", "cells", "corners")
+    assert found == [(name, 0) for name in names]
 
 
 def test_results_may_be_changed_in_place_before_the_backward_pass():
@@ -131,6 +132,19 @@ def test_compiles_a_length_that_depends_on_the_data(backend, grad):
         given = inputs(count=count, grad=grad)
         got, wanted = (f(given.boxes[0], given.scores[0]) for f in (compiled, detect))
         assert_close(with_gradients(got, given), with_gradients(wanted, given))
+
+
+def test_compiles_dynamic_voxels_whose_number_depends_on_the_data():
+    def encode(points, size):
+        cells, _, voxel = pointbox.voxelize(points, size, BOUNDS)
+        means = pointbox.scatter_points(points, voxel, cells.shape[0], reduce="mean")
+        return means, *pointbox.hard_voxelize(points, [size, size, 4], BOUNDS, 2, 30)
+
+    compiled = torch.compile(encode, fullgraph=True, dynamic=True, backend="aot_eager")
+    for count, size in ((24, 1.0), (50, 1.0), (50, 0.5)):
+        given = inputs(count, grad=True)
+        got, wanted = (f(given.points[0], size) for f in (compiled, encode))
+        assert_equal(with_gradients(got, given), with_gradients(wanted, given))
 
 
 def test_compiles_python_and_numpy_arguments():

@@ -27,6 +27,9 @@ TRAITS = {
 }
 """What a test may ask of its back end, with ``@pytest.mark.needs(...)``."""
 
+TRIMMED = {"nms3d", "nms3d_normal", "voxelize", "hard_voxelize"}
+"""The functions whose results' lengths depend on the data."""
+
 
 def require(module):
     """Import a module, or skip the test without it. In CI a missing module is a failure."""
@@ -96,7 +99,8 @@ class Backend:
         assert unchanged, f"{name} changed an input"
         for array in fields(result):
             assert self.owns(array), f"{name} gave a {type(array)} that is not where its inputs are"
-            assert "int" not in self.dtype(array) or self.dtype(array) == self.index
+            index = "int32" if array is getattr(result, "cells", None) else self.index
+            assert "int" not in self.dtype(array) or self.dtype(array) == index
         return result
 
     def apply(self, function, arguments, options):
@@ -259,7 +263,7 @@ class Jax(Backend):
             yield
 
     def apply(self, function, arguments, options):
-        if self.traced and function not in (pointbox.nms3d, pointbox.nms3d_normal):
+        if self.traced and function.__name__ not in TRIMMED:
             function, arrays = self.bind(function, arguments, options)
             return self.jax.block_until_ready(self.jax.jit(function, keep_unused=True)(*arrays))
         return self.jax.block_until_ready(function(*arguments, **options))

@@ -104,6 +104,23 @@ def feature_sampling(given):
     pointbox.furthest_point_sample_with_dist(given.boxes[:, :7], 5, start=given.start)
 
 
+@calls
+def voxels(given):
+    bounds, flat = (0, 0, 0, 4, 4, 4), {} if given.lengths is None else {"offsets": [0, 5000]}
+    pointbox.hard_voxelize_padded(given.points[0], 1, bounds, 5, 9, **flat)
+    pointbox.voxelize_padded(given.points, 1, bounds, 9, lengths=given.lengths)
+    with mock.patch("pointbox._frameworks.torch.length", return_value=0):
+        pointbox.voxelize(given.points, 1, bounds, order="sorted", lengths=given.lengths)
+
+
+@calls
+def reductions(given):
+    leaf, reduce = given.points.clone().requires_grad_(), "max" if given.lengths is None else "mean"
+    pointbox.scatter_points(leaf, given.points[..., 0].long(), 9, reduce=reduce).sum().backward()
+    options = {"reduce": reduce, "lengths": given.lengths}
+    pointbox.roiaware_pool3d(given.points, leaf, given.boxes, 2, **options).sum().backward()
+
+
 def compile_for(target, kernel, arguments, options):
     signature, constants = {}, {}
     for parameter, value in zip(kernel.jit.params, arguments, strict=True):

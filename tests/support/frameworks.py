@@ -33,6 +33,16 @@ DIFFERENTIABLE = {
         lambda values, weights: pointbox.interpolate_points(values, _INDICES, weights),
         [features(4, 5), features(2, 3)],
     ),
+    "scatter": (
+        lambda values: pointbox.scatter_points(values, [2, 0, 2, -1], 3, reduce="max"),
+        [features(4, 3)],
+    ),
+    "cells": (
+        lambda points, values, boxes: pointbox.roiaware_pool3d(
+            points, values, boxes, (2, 1, 1), reduce="mean"
+        ),
+        [_POINTS, features(16, 2), _BOXES],
+    ),
     "corners": (pointbox.box_corners, [_BOXES]),
 }
 """Functions with gradients, and their float32 arguments."""
@@ -55,7 +65,7 @@ def expected_gradients(name):
                 array[place] = value + step
                 gradient[place] += weighted_sum(function(*arrays)) / (2 * step)
             array[place] = value
-    assert gradients[0].any()
+    assert any(gradient.any() for gradient in gradients)
     return gradients
 
 

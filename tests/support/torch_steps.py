@@ -37,6 +37,7 @@ def inputs(size=24, count=6, batch=2, seed=0, device="cpu", grad=False):
     )
 
 
+BOUNDS = (-99, -99, -9, 99, 99, 9)
 STEPS = {
     "sample": lambda x: pointbox.furthest_point_sample(
         x.points, x.points.shape[1] // 4, lengths=x.lengths, return_distances=True
@@ -59,6 +60,10 @@ STEPS = {
     "nearest": lambda x: pointbox.knn(x.points, x.boxes, 3),
     "gather": lambda x: pointbox.gather_points(x.features, x.indices),
     "blend": lambda x: pointbox.interpolate_points(x.features, x.indices, x.boxes[..., 3:6]),
+    "voxels": lambda x: pointbox.voxelize_padded(x.points, 2.0, BOUNDS, 9, order="sorted"),
+    "hard": lambda x: pointbox.hard_voxelize_padded(x.points, 2.0, BOUNDS, 3, 9, lengths=x.lengths),
+    "scatter": lambda x: pointbox.scatter_points(x.boxes, x.indices[..., 0] % 5, 4, reduce="max"),
+    "cells": lambda x: pointbox.roiaware_pool3d(x.points, x.features, x.boxes, 2, reduce="mean"),
     "corners": lambda x: pointbox.box_corners(
         pointbox.convert_boxes(x.boxes, "bottom_center", "pointbox")
     ),

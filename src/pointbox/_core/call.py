@@ -248,14 +248,17 @@ class Call:
             results = self.framework.run(operator, *arguments)[:keep]
         if self._widened:
             results = [self.result(array) for array in results]
-        return results if self.batched or self.flat else [self.index(r, 0) for r in results]
+        return results if self.batched or operator.flat else [self.index(r, 0) for r in results]
 
     def run_trimmed(self, operator: Operator, *arguments: Any) -> Sequence[Array]:
         """As `run`, with the results cut as ``operator.trim`` says. It waits for the device."""
         assert operator.trim
-        trimmed, count, advice = operator.trim
+        trimmed, count, advice, refusal = operator.trim
         results = self.run(operator, *arguments)
-        rows = slice(self.framework.length(results[count], results[trimmed[0]].shape[0], advice))
+        length = self.framework.length(results[count], results[trimmed[0]].shape[0], advice)
+        if refusal and checks.known(length < 0):
+            raise ValueError(refusal)
+        rows = slice(length)
         return [self.index(r, rows) if at in trimmed else r for at, r in enumerate(results)]
 
 

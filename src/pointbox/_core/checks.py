@@ -29,6 +29,25 @@ def number(name: str, value: Any, least: float = -math.inf, most: float = math.i
     return value  # type: ignore[no-any-return]
 
 
+def several(name: str, value: Any, count: int, repeat: bool = False) -> Sequence[Any]:
+    """The `count` values of a sequence or an array. With `repeat`, one value serves for all."""
+    values = value.tolist() if hasattr(value, "tolist") else value
+    if not isinstance(values, (tuple, list)):
+        if repeat:
+            return (values,) * count
+        raise TypeError(f"`{name}` must be {count} numbers, got {_describe(value)}.")
+    if len(values) != count:
+        wanted = f"1 number or {count}" if repeat else f"{count} numbers"
+        raise ValueError(f"`{name}` must be {wanted}, got {len(values)}.")
+    return values
+
+
+def numbers(name: str, value: Any, count: int, repeat: bool = False) -> tuple[float, ...]:
+    """As `several`, for real numbers."""
+    given = several(name, value, count, repeat)
+    return tuple([each if type(each) is float else number(name, each) for each in given])
+
+
 def flag(name: str, value: Any) -> bool:
     """True or False."""
     if type(value) is not bool and not isinstance(value, np.bool_):

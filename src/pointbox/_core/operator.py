@@ -47,6 +47,8 @@ class Trim(NamedTuple):
     """The result whose one element is the number of those rows."""
     advice: str
     """What to tell a caller whose framework needs fixed shapes."""
+    refusal: str = ""
+    """The error to raise if the kernel finds fault with the data, and gives a count of -1."""
 
 
 OPERATORS: dict[str, "Operator"] = {}

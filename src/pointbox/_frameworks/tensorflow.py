@@ -90,7 +90,11 @@ def run(operator: Operator, *arguments: Any) -> Sequence[Array]:
 
 
 def length(count: Array, most: int | None, advice: str) -> Any:
-    return count.numpy().item() if tf.executing_eagerly() else tf.reshape(count, ())
+    if tf.executing_eagerly():
+        return count.numpy().item()
+    refused = "pointbox refused this data. Call it outside `tf.function` to see why."
+    with tf.control_dependencies([tf.debugging.assert_non_negative(count, refused)]):
+        return tf.reshape(count, ())
 
 
 def checked(checks: Sequence[Sequence[Any]]) -> AbstractContextManager[Any]:

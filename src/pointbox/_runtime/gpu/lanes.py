@@ -60,6 +60,16 @@ def root(x):
 
 
 @triton.jit
+def divide(x, y):
+    """The correctly rounded quotient, in the type and shape of `x`."""
+    y = tl.broadcast(y.to(x.dtype), x)[0]
+    if x.dtype == tl.float64:
+        return x / y
+    else:
+        return tl.div_rn(x, y)
+
+
+@triton.jit
 def largest(x):
     """The maximum of floats, one of them non-negative. A warp reduces integers in one step."""
     return tl.max(as_integer(x), 0).to(x.dtype, bitcast=True)

@@ -1,0 +1,1 @@
+"""Reducing rows by index."""

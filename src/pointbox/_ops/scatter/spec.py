@@ -1,0 +1,106 @@
+"""Reducing rows by index: the public function, its operator and its gradient."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ..._core import checks
+from ..._core.call import Call
+from ..._core.dispatch import planned
+from ..._core.operator import Array, Backward, Int32, Operator, Result
+
+_MOST = 2**30  # kernels number the rows of one call in 32 bits
+
+
+class Scattered(NamedTuple):
+    """The reduced rows, and which input row gave each extreme."""
+
+    reduced: Array
+    indices: Array
+
+
+@planned
+def scatter_points(
+    features: Array,
+    indices: Array,
+    size: int,
+    *,
+    reduce: str = "sum",
+    return_indices: bool = False,
+) -> Any:
+    """Reduce the features that share an index, such as those of each voxel's points.
+
+    It is the inverse of `gather_points`. Sums repeat bit for bit, on a GPU too. The gradient
+    reaches ``features``; that of an extreme goes to the lowest row that has it.
+
+    Args:
+        features: ``(N, C)`` or ``(B, N, C)``. Half types are summed in float32 or wider.
+        indices: ``(N,)`` or ``(B, N)`` integers, as from `voxelize`. A row whose index is -1 or
+            otherwise out of range is left out.
+        size: The number of rows in the result.
+        reduce: ``"sum"``, ``"mean"``, ``"max"`` or ``"min"``. All of them pass NaN on.
+        return_indices: With ``"max"`` or ``"min"``, also give the row of each extreme.
+
+    Returns:
+        ``(size, C)`` or ``(B, size, C)`` in the type of ``features``, with zeros in a row that no
+        index names. ``return_indices`` makes it a named tuple ``(reduced, indices)`` of two such
+        arrays, with indices of -1 in those rows.
+
+    Example:
+        >>> scatter_points([[1.0], [5.0], [3.0], [9.0]], [2, 0, 2, -1], 3, reduce="mean").tolist()
+        [[5.0], [0.0], [2.0]]
+    """
+    call = Call()
+    features = call.array("features", features, "NC")
+    indices = call.integers("indices", indices, "N")
+    call.same_rows("indices", indices, "features", features)
+    size = checks.integer("size", size)
+    _check_rows(call, features, size)
+    reduce = checks.choice("reduce", reduce, ("sum", "mean", "max", "min"))
+    features = call.cast(features, call.promoted(features))
+    if not checks.flag("return_indices", return_indices):
+        return call.run(scatter_rows, features, indices, size, reduce, keep=1)[0]
+    if reduce not in ("max", "min"):
+        raise ValueError(f"`return_indices` needs `reduce` to be 'max' or 'min', got {reduce!r}.")
+    reduced, winners = call.run(scatter_rows, features, indices, size, reduce, keep=2)
+    return Scattered(reduced, call.cast(winners, "int64"))
+
+
+def _check_rows(call: Call, features: Array, size: int) -> None:
+    batch, height, _ = features.shape
+    if batch is None or height is None:
+        call.later(_check_rows, call, features, size)
+    elif checks.known(batch * height > _MOST) or checks.known(batch * size > _MOST):
+        raise ValueError(
+            f"`features` and `size` may each give {_MOST:,} rows in all, got shape "
+            f"{call.shape(features)} and {size:,}."
+        )
+
+
+@Operator
+def scatter_rows(
+    features: Array, indices: Array, size: int, reduce: str
+) -> tuple[Result, Result, Result]:
+    """The reduced rows; the row of each extreme, with no columns for a sum or mean; and counts."""
+    batch, _, channels = features.shape
+    return (
+        ((batch, size, channels), features.dtype),
+        ((batch, size, channels if reduce in ("max", "min") else 0), "int32"),
+        ((batch, size), "int32"),
+    )
+
+
+@Operator
+def scatter_rows_backward(
+    upstream: Array, indices: Array, winners: Int32, counts: Int32, reduce: str
+) -> tuple[Result]:
+    """The gradient of the features."""
+    return (((indices.shape[0], indices.shape[1], upstream.shape[2]), upstream.dtype),)
+
+
+@scatter_rows.differentiate
+def _gradient(backward: Backward) -> Sequence[Array]:
+    _, indices, _, reduce = backward.arguments
+    _, winners, counts = backward.results
+    return backward.run(
+        scatter_rows_backward, backward.upstream[0], indices, winners, counts, reduce
+    )
