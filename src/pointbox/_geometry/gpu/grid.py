@@ -27,7 +27,8 @@ def _cell(value, axis):
     fits = (steps >= -2147483648.0) & (steps < 2147483648.0)
     cell = tl.where(fits, steps, 0).to(tl.int32)
     cell -= (cell.to(wide) > steps).to(tl.int32)  # `tl.floor` takes a subnormal number for 0
-    return cell, fits & ((axis[2] < 0) | ((cell >= 0) & (cell <= axis[2]))), finite(value)
+    least, most = axis[2] >> 31 << 31, axis[2] & 0x7FFFFFFF
+    return cell, fits & (cell >= least) & (cell <= most), finite(value)
 
 
 @triton.jit

@@ -141,7 +141,8 @@ def _insert(
     index = tl.program_id(0) * POINTS + tl.arange(0, POINTS)
     cloud, start, end, present = cloud_of(index, lengths, offsets, clouds, height)
     x, y, z, inside, finite = load_cells(points + index.to(tl.int64) * width, present, grid)
-    tl.store(lost + tl.zeros_like(index), 1, finite & ~inside & (last_x < 0))
+    if last_x < 0:
+        tl.store(lost, 1, anywhere(finite & ~inside))
     cell = found + 3 * index.to(tl.int64)
     tl.store(cell, x, inside)
     tl.store(cell + 1, y, inside)
@@ -195,7 +196,8 @@ def _count(
             first_row = tl.where(padded != 0, cloud * max_voxels, rows + tl.cumsum(kept, 0) - kept)
             tl.store(earlier + cloud, before, real)
             tl.store(first_rows + cloud, first_row, real)
-            tl.store(count + cloud, kept, real & (padded != 0))
+            if padded != 0:
+                tl.store(count + cloud, kept, real)
             rows += tl.sum(kept, 0)
             done += BLOCK
         tl.store(count, tl.where(tl.load(lost) != 0, -1, rows), padded == 0)
@@ -233,7 +235,8 @@ def _assign(
 
     opens = inside & (first == index)
     tl.store(counts + row, tl.minimum(size, depth) if voxel is None else size, opens)
-    tl.store(cells + row * columns, cloud, opens & (columns == 4))
+    if columns == 4:
+        tl.store(cells + row * 4, cloud, opens)
     for axis in tl.static_range(3):
         value = tl.load(found + 3 * index.to(tl.int64) + axis, opens)
         tl.store(cells + (row + 1) * columns + (axis - 3), value, opens)
@@ -242,7 +245,8 @@ def _assign(
         spare = index % max_voxels >= tl.load(count + run, run < clouds, max_voxels)
         tl.store(counts + index, 0, spare)
         for column in tl.static_range(4):
-            tl.store(cells + index.to(tl.int64) * columns + column, -1, spare & (column < columns))
+            cell = cells + index.to(tl.int64) * columns + tl.minimum(column, columns - 1)
+            tl.store(cell, -1, spare)
 
     if voxel is None:
         line = scratch + lines + row * depth

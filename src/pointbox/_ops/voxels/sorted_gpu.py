@@ -101,4 +101,5 @@ def _rank(
     tl.store(end - 1, key % across_z, inside)
     tl.store(end - 2, pillar % across_y, inside)
     tl.store(end - 3, pillar // across_y % across_x, inside)
-    tl.store(end - 4, pillar // across_y // across_x, inside & (columns == 4))
+    if columns == 4:
+        tl.store(end - 4, pillar // across_y // across_x, inside)
