@@ -20,6 +20,10 @@ _SCANS = {
     "nuscenes": ("nuscenes_lidar_top.pcd.bin", 5, 34_688),
     "scannet": ("scannet_scene0000_00.bin", 6, 40_684),
 }
+# The voxel size and the bounds of three detectors.
+PILLARS = (0.16, 0.16, 4), (0, -39.68, -3, 69.12, 39.68, 1)
+SECOND = (0.05, 0.05, 0.1), (0, -40, -3, 70.4, 40, 1)
+CENTERPOINT = (0.075, 0.075, 0.2), (-54, -54, -5, 54, 54, 3)
 _PROPOSALS = {"kitti": 9000, "nuscenes": 4096}
 _street = cache(street_scene)
 
@@ -27,14 +31,27 @@ _street = cache(street_scene)
 @cache
 def scan(name: str = "kitti") -> Array:
     """A whole scan in the sensor's order, as a batch of one: ``(1, N, 3)``."""
+    return recorded(name)[None, :, :3]
+
+
+@cache
+def recorded(name: str = "kitti") -> Array:
+    """A whole scan with all its columns: ``(N, F)``."""
     file, columns, size = _SCANS[name]
     if _FOLDER:
-        points = np.fromfile(Path(_FOLDER, "scans", file), np.float32).reshape(-1, columns)
-        return points[None, :, :3]
-    points = _street().points[:, :3]
+        return np.fromfile(Path(_FOLDER, "scans", file), np.float32).reshape(-1, columns)
+    points = np.pad(_street().points[:, :3], [(0, 0), (0, columns - 3)])
     if name == "front":
         points = points[abs(points[:, 1]) < points[:, 0]]
-    return points[None, np.sort(_rng().permutation(len(points))[:size])]
+    return points[np.sort(_rng().permutation(len(points))[:size])]
+
+
+def ten_sweeps() -> Array:
+    """``(N, 5)``: ten nuScenes scans, each turned a further 0.004 rad and moved 0.31 m along y."""
+    copies = [turned(recorded("nuscenes"), 0.004 * at) for at in range(10)]
+    for at, points in enumerate(copies):
+        points[:, 1] += 0.31 * at
+    return np.concatenate(copies)
 
 
 def subsets(batch: int, size: int, name: str = "front") -> Array:

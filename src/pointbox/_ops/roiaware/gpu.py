@@ -23,8 +23,8 @@ _QUEUE = 4096  # points that a program can queue
 _GROUP = 64  # queued points reduced in one step
 _COLUMNS = 16  # channels reduced in one step
 _WARPS = 4
-# A few boxes are shared among this many programs, to fill the GPU. Each repeats the scan. Many boxes
-# take turns, so that the queues stay small.
+# A few boxes are shared among this many programs, to fill the GPU. Each repeats the scan. Many
+# boxes take turns, so that the queues stay small.
 _PROGRAMS, _MOST_SHARES, _MOST_PROGRAMS = 512, 8, 2048
 _POINTS = 32  # of one program of the gradient
 

@@ -60,7 +60,7 @@ def roiaware_pool3d(
     limit = _ALL_POINTS if checks.known(limit > _ALL_POINTS) else limit
 
     dtype = call.promoted(features)
-    points, features, boxes = call.geometry(points, features, boxes)
+    points, features, boxes = call.geometry(points, call.cast(features, dtype), boxes)
     arguments = (points, features, boxes, lengths, grid, reduce, limit)
     return call.cast(call.run(pool_cells, *arguments, keep=1)[0], dtype)
 

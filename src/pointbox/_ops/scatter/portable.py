@@ -30,7 +30,7 @@ def scatter_rows_backward(
     upstream: Array, indices: Array, winners: Array, counts: Array, reduce: str, gradient: Array
 ) -> None:
     xp, device = namespace(upstream), upstream.device
-    batch, size, channels = upstream.shape
+    _, size, channels = upstream.shape
     if size == 0:
         gradient[...] = 0
         return

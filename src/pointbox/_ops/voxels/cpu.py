@@ -153,7 +153,7 @@ def _number(
 
 @inline
 def _locate(points: Array, grid: Array, limits: Array, bits: int, xyz: Array, chunk: Array) -> bool:
-    """Fill `chunk` with rows of x, y, z, being inside, and slots. Tells if a finite point is out."""
+    """Fill `chunk` with rows of x, y, z, being inside, and slots. Is a finite point out?"""
     count, edge, zero = len(points), xyz.dtype.type(2.0**31), xyz.dtype.type(0)
     for i in range(count):
         for axis in range(3):

@@ -11,7 +11,7 @@ from ..._primitives.gpu.hash import tally
 from ..._runtime.gpu.jit import Kernel, ceil_div
 
 _POINTS = 256  # of one program
-# Cells at which a bitmap still beats a sort, whatever the points: 32 MB. And so many for each point.
+# The most cells, whatever the points: they take 32 MB. A large cloud may have more, for each point.
 _CELLS, _CELLS_A_POINT = 2**27, 512
 
 

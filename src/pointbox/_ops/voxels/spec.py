@@ -221,7 +221,8 @@ class _Clouds(NamedTuple):
 
 def _clouds(call: Call, points: Array, lengths: Array | None, offsets: Array | None) -> _Clouds:
     _check_points(call, points)
-    points = call.cast(points, call.promoted(points))
+    if call.framework.dtype(points) not in ("float32", "float16", "bfloat16"):
+        (points,) = call.geometry(points)  # kernels widen half types themselves
     if offsets is None:
         return _Clouds(points, call.lengths("lengths", lengths), None, call.batched)
     if lengths is not None:
