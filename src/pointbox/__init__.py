@@ -13,9 +13,18 @@ from ._ops.overlap.spec import boxes_iou3d, boxes_iou_bev, boxes_overlap_bev
 from ._ops.pooling.spec import Pooled, PooledWithIndices, roipoint_pool3d
 from ._ops.roiaware.spec import roiaware_pool3d
 from ._ops.sampling.spec import Samples, furthest_point_sample
-from ._ops.scatter.spec import scatter_points
+from ._ops.scatter.spec import Scattered, scatter_points
 from ._ops.suppression.spec import Kept, nms3d, nms3d_normal, nms3d_padded
-from ._ops.voxels.spec import hard_voxelize, hard_voxelize_padded, voxelize, voxelize_padded
+from ._ops.voxels.spec import (
+    HardVoxels,
+    PaddedHardVoxels,
+    PaddedVoxels,
+    Voxels,
+    hard_voxelize,
+    hard_voxelize_padded,
+    voxelize,
+    voxelize_padded,
+)
 from ._runtime.cpu.threads import get_num_threads, set_num_threads
 from ._warmup import warmup
 
@@ -23,11 +32,16 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Ball",
+    "HardVoxels",
     "Kept",
     "Nearest",
+    "PaddedHardVoxels",
+    "PaddedVoxels",
     "Pooled",
     "PooledWithIndices",
     "Samples",
+    "Scattered",
+    "Voxels",
     "backend",
     "ball_query",
     "box_corners",

@@ -31,7 +31,8 @@ def number(name: str, value: Any, least: float = -math.inf, most: float = math.i
 
 def several(name: str, value: Any, count: int, repeat: bool = False) -> Sequence[Any]:
     """The `count` values of a sequence or an array. With `repeat`, one value serves for all."""
-    values = value.tolist() if hasattr(value, "tolist") else value
+    plain = isinstance(value, (tuple, list, int, float))
+    values = value if plain or not hasattr(value, "tolist") else value.tolist()
     if not isinstance(values, (tuple, list)):
         if repeat:
             return (values,) * count
