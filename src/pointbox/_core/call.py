@@ -258,8 +258,12 @@ class Call:
         length = self.framework.length(results[count], results[trimmed[0]].shape[0], advice)
         if refusal and checks.known(length < 0):
             raise ValueError(refusal)
-        rows = slice(length)
-        return [self.index(r, rows) if at in trimmed else r for at, r in enumerate(results)]
+        head = getattr(self.framework, "head", _head)
+        return [head(r, length) if at in trimmed else r for at, r in enumerate(results)]
+
+
+def _head(array: Array, length: Any) -> Array:
+    return array[:length]  # torch.compile cannot pass on a slice of a length that it does not know
 
 
 def _check_offsets(name: str, offsets: Sequence[int], size: int | None) -> None:

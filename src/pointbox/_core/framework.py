@@ -9,7 +9,8 @@ from .operator import Array, Backend, Operator
 class Framework(Protocol):
     """What the public functions need from an array library.
 
-    An adapter may also have ``index(array, key)``, a quicker ``array[key]``, and
+    An adapter may also have ``index(array, key)`` and ``head(array, length)``, which are a quicker
+    ``array[key]`` and ``array[:length]``, and
     ``stage(values, like)``, which makes its own array of Python or NumPy integers while tracing.
     One with devices that lack float64 has ``has_float64(array)``.
     One whose shapes can have unknown sizes must have ``checked(checks)``, for `Call.later`.

@@ -43,7 +43,7 @@ class Trim(NamedTuple):
 
     results: tuple[int, ...]
     """The results of which only the first rows count."""
-    count: int
+    count: int  # type: ignore[assignment]
     """The result whose one element is the number of those rows."""
     advice: str
     """What to tell a caller whose framework needs fixed shapes."""

@@ -51,6 +51,10 @@ def index(array: Array, key: Any) -> Array:
     return _from_host(np.asarray(array)[key], array) if _on_host(array) else array[key]
 
 
+def head(array: Array, length: int) -> Array:
+    return index(array, slice(length))
+
+
 def cast(array: Array, dtype: str) -> Array:
     kind = canonicalize_dtype(dtype)
     if array.dtype == kind:

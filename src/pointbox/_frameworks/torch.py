@@ -76,8 +76,7 @@ def stage(values: Any, like: Tensor) -> Any:
 
 def index(array: Tensor, key: Any) -> Tensor:
     # Dropping a batch of one by indexing would fill and copy a whole gradient on the way back.
-    drops = type(key) is int and key == 0  # comparing a slice would bind its symbolic length
-    return array.squeeze(0) if drops and array.requires_grad else array[key]
+    return array.squeeze(0) if key == 0 and array.requires_grad else array[key]
 
 
 def backend_of(array: Tensor) -> Backend:

@@ -30,7 +30,7 @@ class PaddedVoxels(NamedTuple):
     cells: Array
     counts: Array
     voxel: Array
-    count: Array  # type: ignore[assignment]
+    count: Array
 
 
 class HardVoxels(NamedTuple):
@@ -47,7 +47,7 @@ class PaddedHardVoxels(NamedTuple):
     points: Array
     cells: Array
     counts: Array
-    count: Array  # type: ignore[assignment]
+    count: Array
 
 
 def voxelize(
