@@ -66,7 +66,7 @@ def _version(package: str) -> str:
 
 def _examine_apart(module: str) -> bool:
     """Use a process of its own: frameworks hold on to a GPU's memory, and a broken one crashes."""
-    with ProcessPoolExecutor(1, get_context("spawn"), _be_modest) as pool:
+    with ProcessPoolExecutor(1, get_context("spawn"), _quiet_frameworks) as pool:
         try:
             return pool.submit(_examine, module).result()
         except BrokenProcessPool:
@@ -74,7 +74,7 @@ def _examine_apart(module: str) -> bool:
             return False
 
 
-def _be_modest() -> None:
+def _quiet_frameworks() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -152,10 +152,10 @@ def _torch_places() -> Iterator[_Place]:
     import torch
 
     devices = [torch.device("cpu")]
-    for kind in dict.fromkeys(["cuda", "xpu", "mps", _accelerator(torch)]):
-        module = getattr(torch, kind, None)
-        if module and module.is_available():
-            devices += [torch.device(kind, number) for number in range(module.device_count())]
+    kind = _accelerator(torch)
+    module = getattr(torch, kind)
+    if module.is_available():
+        devices += [torch.device(kind, number) for number in range(module.device_count())]
     for device in devices:
         model = f" ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else ""
         put = partial(torch.tensor, device=device)
@@ -163,7 +163,7 @@ def _torch_places() -> Iterator[_Place]:
 
 
 def _accelerator(torch: Any) -> str:
-    """The kind of device that PyTorch was built or extended for. Up to 2.5 it cannot say."""
+    """The kind of device that PyTorch is for. CUDA stands in where it has none or cannot say."""
     try:
         return str(torch.accelerator.current_accelerator().type)
     except (AttributeError, RuntimeError):

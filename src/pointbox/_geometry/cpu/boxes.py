@@ -1,7 +1,7 @@
 """Box geometry on a CPU, a vector at a time: the overlap of pairs, and the points in a box."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,19 @@ FRAME = 8
 
 # Stands in for a relative sine or cosine of 0, so that every edge has a finite slope.
 _TINY = 1e-30
+
+
+class Region(NamedTuple):
+    """A solid box as `holds` tests it, in the box's own type."""
+
+    x: Any
+    y: Any
+    z: Any
+    half_x: Any
+    half_y: Any
+    half_z: Any
+    cos: Any
+    sin: Any
 
 
 @inline
@@ -168,25 +181,26 @@ def _clamp(value: Vector, low: Any, high: Vector) -> Vector:
 
 
 @inline
-def region_of(box: Strided, margin: float) -> Any:
-    """A solid box as `holds` tests it, in its own type: centre, half sizes, cosine and sine."""
+def region_of(box: Strided, margin: float) -> Region:
+    """A solid box, grown by `margin`."""
     real = box.dtype.type
     half, grow, yaw = real(0.5), real(margin), np.float64(box[6])
-    return (
+    return Region(
         box[0], box[1], box[2], half * box[3] + grow, half * box[4] + grow, half * box[5] + grow,
         real(math.cos(yaw)), real(math.sin(yaw)),
     )  # fmt: skip
 
 
 @inline
-def to_local(region: Any, x: Any, y: Any, z: Any) -> tuple[Any, Any, Any]:
+def to_local(region: Region, x: Any, y: Any, z: Any) -> tuple[Any, Any, Any]:
     """Points, as scalars or vectors, in a box's own frame."""
-    dx, dy, cos, sin = x - region[0], y - region[1], region[6], region[7]
-    return dx * cos + dy * sin, dy * cos - dx * sin, z - region[2]
+    dx, dy, cos, sin = x - region.x, y - region.y, region.cos, region.sin
+    return dx * cos + dy * sin, dy * cos - dx * sin, z - region.z
 
 
 @inline
-def holds(region: Any, xyz: Array, start: int) -> int:
+def holds(region: Region, xyz: Array, start: int) -> int:
     """A bit for each of the `LANES` points from ``xyz[:, start]`` on that is in the region."""
     x, y, z = to_local(region, load(xyz, (0, start)), load(xyz, (1, start)), load(xyz, (2, start)))
-    return simd.bits((abs(x) < region[3]) & (abs(y) < region[4]) & (abs(z) <= region[5]))  # type: ignore[no-any-return]
+    inside = (abs(x) < region.half_x) & (abs(y) < region.half_y) & (abs(z) <= region.half_z)
+    return simd.bits(inside)  # type: ignore[no-any-return]

@@ -21,7 +21,7 @@ from ..._runtime.cpu.jit import Strided, inline, kernel, length_of, optional, sc
 from ..._runtime.cpu.simd import LANES, load, minimum
 from ..._runtime.cpu.threads import spread, threads_for
 from . import tiles as tiles_cpu
-from .tiles import INT32, TILE, Tiles, is_finite
+from .tiles import INT32, TILE, Span, Tiles, is_finite
 
 # The coarse grid has 2^12 cells. More balance the threads better, but are gathered in shorter runs.
 _BITS = 12
@@ -132,7 +132,7 @@ def _sampled_box(cloud: Strided, length: int) -> Any:
             x, y, z = cloud[row, 0], cloud[row, 1], cloud[row, 2]
             x0, y0, z0 = min(x0, x), min(y0, y), min(z0, z)
             x1, y1, z1 = max(x1, x), max(y1, y), max(z1, z)
-    return (x0, x1), (y0, y1), (z0, z1)
+    return Span(x0, x1), Span(y0, y1), Span(z0, z1)
 
 
 @inline

@@ -40,6 +40,13 @@ class Tiles(NamedTuple):
     stack: Array  # the sort's runs still to do, or the blocks that a search has yet to visit
 
 
+class Span(NamedTuple):
+    """The least and the greatest value on one axis."""
+
+    low: Any
+    high: Any
+
+
 def allocate(size: int, dtype: Any) -> Tiles:
     """Room for a cloud of up to `size` points."""
     xyz, index, bounds = scratch(*plan(size, dtype))
@@ -101,7 +108,7 @@ def sort(tiles: Tiles, start: int, stop: int) -> None:
         start, stop = signed(stack[top]), signed(stack[top + 1])
         x, y = _span(xyz[0], xyz[0], start, stop), _span(xyz[1], xyz[1], start, stop)
         z = _span(xyz[2], xyz[2], start, stop)
-        if (x[1] - x[0]) + (y[1] - y[0]) + (z[1] - z[0]) < 8 * _SPOT:
+        if (x.high - x.low) + (y.high - y.low) + (z.high - z.low) < 8 * _SPOT:
             continue
         bits = signed(1)
         while bits < _MAX_BITS and 4 << bits <= stop - start:  # two to four points a cell
@@ -125,7 +132,7 @@ def gray(step: int) -> Any:
 def split(tiles: Tiles, start: int, stop: int, box: Any, bits: int) -> None:
     """A counting sort of a run by a grid of ``2**bits`` cells. Their starts are left in `cells`.
 
-    The grid covers `box`, the least and greatest value on each axis.
+    The grid covers `box`, a `Span` for each axis.
     """
     xyz, index, cells = tiles.xyz, tiles.index, tiles.cells
     _number_cells(tiles, start, stop, box, bits)
@@ -152,13 +159,13 @@ def split(tiles: Tiles, start: int, stop: int, box: Any, bits: int) -> None:
 
 
 @inline
-def _span(lows: Array, highs: Array, start: int, stop: int) -> tuple[Any, Any]:
+def _span(lows: Array, highs: Array, start: int, stop: int) -> Span:
     """The least of one row and the greatest of another, over at least `LANES` columns."""
     low, high = load(lows, stop - LANES), load(highs, stop - LANES)
     for i in range(start, stop - LANES, LANES):
         low = minimum(low, load(lows, i))
         high = maximum(high, load(highs, i))
-    return simd.least(low), simd.greatest(high)
+    return Span(simd.least(low), simd.greatest(high))
 
 
 @inline
@@ -183,7 +190,7 @@ def _number_cells(tiles: Tiles, start: int, stop: int, box: Any, total: int) -> 
     simd.clear(index, (1, start), stop - start)
     for axis in range(3):
         bits = (x_bits, y_bits, z_bits)[axis]
-        low, scale = 0.5 * box[axis][0], (1 << bits) / sides[axis]
+        low, scale = 0.5 * box[axis].low, (1 << bits) / sides[axis]
         for step in range(start, stop if bits else start, LANES):
             i = max(min(step, stop - LANES), start)
             offset = (0.5 * load(xyz, (axis, i)) - low) * scale
@@ -196,8 +203,8 @@ def _number_cells(tiles: Tiles, start: int, stop: int, box: Any, total: int) -> 
 
 
 @inline
-def _half_side(span: Any) -> Any:
-    return max(0.5 * span[1] - 0.5 * span[0], _SPOT)  # halved, so that no difference overflows
+def _half_side(span: Span) -> Any:
+    return max(0.5 * span.high - 0.5 * span.low, _SPOT)  # halved, so that no difference overflows
 
 
 @helper

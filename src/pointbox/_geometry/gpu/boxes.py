@@ -178,10 +178,10 @@ def _intersection(a, b, swap):
     ux, uy, vx, vy = half_x * cos, half_x * sin, half_y * sin, half_y * cos
 
     # Boxes that an edge's normal separates, or that touch to within rounding, give exactly 0.
-    snug = 1 - tl.full((), 7e-16 if dtype == tl.float64 else 4e-7, dtype)
-    meet = (tl.abs(x) < (width + ux + vx) * snug) & (tl.abs(y) < (height + uy + vy) * snug)
-    meet &= tl.abs(x * cos + y * sin) < (half_x + width * cos + height * sin) * snug
-    meet &= tl.abs(y * cos - x * sin) < (half_y + width * sin + height * cos) * snug
+    shrink = 1 - tl.full((), 7e-16 if dtype == tl.float64 else 4e-7, dtype)
+    meet = (tl.abs(x) < (width + ux + vx) * shrink) & (tl.abs(y) < (height + uy + vy) * shrink)
+    meet &= tl.abs(x * cos + y * sin) < (half_x + width * cos + height * sin) * shrink
+    meet &= tl.abs(y * cos - x * sin) < (half_y + width * sin + height * cos) * shrink
 
     left, top, bottom, right = x - (ux + vx), x + (ux - vx), x - (ux - vx), x + (ux + vx)
     left_y, top_y, bottom_y = y - (uy - vy), y + (uy + vy), y - (uy + vy)

@@ -1,4 +1,7 @@
-"""Gathering, interpolation and their gradients on a CPU."""
+"""Gathering, interpolation and their gradients on a CPU.
+
+A job writes a run of rows. For the features' gradient it owns some channels of one cloud.
+"""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""Box overlap on a CPU: cull each row by bounding circles, and clip the survivors in SIMD."""
+"""Box overlap on a CPU: cull each row by bounding circles, and clip the survivors in SIMD.
+
+A job is a block of the table, or a run of aligned pairs.
+"""
 
 import numpy as np
 

@@ -1,4 +1,7 @@
-"""The gradient of box overlap on a CPU. gradient_portable.py has the method."""
+"""The gradient of box overlap on a CPU. gradient_portable.py has the method.
+
+A job owns a run of one set's boxes, and sums over the boxes of the other set that are near each.
+"""
 
 from typing import Any, TypeAlias
 

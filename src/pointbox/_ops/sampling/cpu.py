@@ -1,9 +1,9 @@
 """Furthest point sampling on a CPU, in rounds of some dozens of picks.
 
-A round sets a bar a little below the greatest squared distance, and collects the points that reach
-it. Distances only fall, so the next picks are all among these rivals, for as long as one of them
-stays at the bar. The plain loop finds those picks, in order. They are then applied to the cloud
-together, in loops whose steps do not wait for each other.
+A job is one cloud. A round sets a cutoff a little below the greatest squared distance, and collects
+the points that reach it. Distances only fall, so the next picks are all among these candidates, for
+as long as one of them stays at the cutoff. The plain loop finds those picks, in order. They are
+then applied to the cloud together, in loops whose steps do not wait for each other.
 
 Each node of the tiles' tree knows the greatest distance under it. A pick lowers nothing under a
 node whose box is at least that far away. Rounding is monotonic, so the gap to a box, computed like
@@ -34,12 +34,12 @@ from ..._runtime.cpu.threads import spread, threads_for
 
 # The sort costs about as much as this many passes over all points, so fewer picks go without.
 _PICKS_WORTH_A_SORT = 48
-# The most rivals in a round: the bits of an integer. Fewer make more rounds, but quicker ones.
-_RIVALS = 64
-# The rivals that the bar aims to let through. More make fewer rounds, but more of them overflow.
+# The most candidates in a round: the bits of an integer. Fewer make more rounds, but quicker ones.
+_CANDIDATES = 64
+# The candidates that the cutoff aims to pass. More make fewer rounds, but more of them overflow.
 _AIM = 40
-# The bar lies within these shares below the greatest distance. A narrower band is lost in rounding;
-# the rivals in a wider one mostly crowd each other out.
+# The cutoff lies within these shares below the greatest distance. A narrower band is lost in
+# rounding; the candidates in a wider one mostly crowd each other out.
 _NARROWEST, _WIDEST = 1e-7, 0.25
 # A visit is a node's number, which has this many bits in the largest cloud, under a pick's.
 _NODE_BITS = 26
@@ -50,9 +50,9 @@ class _State(NamedTuple):
     """One thread's scratch space."""
 
     furthest: Array  # by node: the greatest squared distance under it
-    rivals: Array  # (4, _RIVALS): x, y, z and squared distance
-    picks: Array  # (3, _RIVALS): x, y, z of a round's picks
-    origins: Array  # (_RIVALS,): the rivals' indices in the cloud
+    candidates: Array  # (4, _CANDIDATES): x, y, z and squared distance
+    picks: Array  # (3, _CANDIDATES): x, y, z of a round's picks
+    origins: Array  # (_CANDIDATES,): the candidates' indices in the cloud
     queue: Array  # a walk's visits
     leaves: Array  # the picks' visits to tiles
     marks: Array  # a bit for each point
@@ -71,12 +71,12 @@ def sample_points(
     forest = build_forest(points, lengths, num_samples >= _PICKS_WORTH_A_SORT)
     arguments = (forest, points, optional(lengths), optional(starts), start, indices, distances)
     real, visit, nodes = points.dtype, np.dtype(np.uint32), forest.bounds.shape[2]
-    most = min(num_samples, _RIVALS)
+    most = min(num_samples, _CANDIDATES)
     plans = (
         ((nodes,), real),
-        ((4, _RIVALS), real),
-        ((3, _RIVALS), real),
-        ((_RIVALS,), INT32),
+        ((4, _CANDIDATES), real),
+        ((3, _CANDIDATES), real),
+        ((_CANDIDATES,), INT32),
         ((most * nodes // LANES + nodes + LANES,), visit),
         ((most * nodes + LANES,), visit),
         ((size // 32 + 1,), visit),
@@ -100,7 +100,7 @@ def _sample_clouds(
     distances: Array,
 ) -> None:
     wanted = indices.shape[1]
-    simd.clear(state.rivals, (0, 0), 4 * _RIVALS)
+    simd.clear(state.candidates, (0, 0), 4 * _CANDIDATES)
     while True:
         b = simd.next_job(counter)
         if b >= len(points):
@@ -141,40 +141,40 @@ def _pick_distinct(state: _State, forest: Forest, b: int, indices: Array, distan
         if top == 0:
             break
         if entered == found:
-            bar = top if crowded else xyz.dtype.type(top * (1 - band))
-            found, entered = _collect(state, xyz, index[1], shape, bar, bar < top), 0
+            cutoff = top if crowded else xyz.dtype.type(top * (1 - band))
+            found, entered = _collect(state, xyz, index[1], shape, cutoff, cutoff < top), 0
             band = min(max(band * 2 * _AIM / (found + _AIM), _NARROWEST), _WIDEST)
-            crowded = found > _RIVALS and bar < top
+            crowded = found > _CANDIDATES and cutoff < top
             if crowded:  # try again with the furthest alone
                 band, found, fresh = band / 2, 0, 0
                 continue
-            if found > _RIVALS:  # all are tied, so they take turns by index, in several rounds
+            if found > _CANDIDATES:  # all are tied, so they take turns by index, in several rounds
                 _order_by_index(index, found, state.marks)
-        entered = _enter(state, xyz, index, entered, found, bar)
-        fresh = _pick_among(state, bar, indices, distances, done)
+        entered = _admit(state, xyz, index, entered, found, cutoff)
+        fresh = _pick_among(state, cutoff, indices, distances, done)
         done += fresh
     return done
 
 
 @inline
 def _collect(
-    state: _State, xyz: Array, slots: Array, shape: tuple[int, int], bar: float, may_stop: bool
+    state: _State, xyz: Array, slots: Array, shape: tuple[int, int], cutoff: float, may_stop: bool
 ) -> int:
-    """List the slots of the points that reach the bar, and count them."""
+    """List the slots of the points that reach the cutoff, and count them."""
     queue, (size, root) = state.queue, shape
     queue[0] = size + root
     head, tail, found = 0, 1, 0
-    while head < tail and not (may_stop and found > _RIVALS):
+    while head < tail and not (may_stop and found > _CANDIDATES):
         node = signed(queue[unsigned(head)])
         head += 1
         if node >= size:
             first = (node - size) * LANES
-            mask = simd.bits(load(state.furthest, first) >= bar)
+            mask = simd.bits(load(state.furthest, first) >= cutoff)
             tail = simd.append_bits(queue, tail, mask, first)
         else:
             mask = 0
             for step in range(0, TILE, LANES):
-                mask |= simd.bits(load(xyz, (3, node * TILE + step)) >= bar) << step
+                mask |= simd.bits(load(xyz, (3, node * TILE + step)) >= cutoff) << step
             found = simd.append_bits(slots, found, mask, node * TILE)
     return found
 
@@ -197,44 +197,44 @@ def _order_by_index(index: Array, found: int, marks: Array) -> None:
 
 
 @inline
-def _enter(state: _State, xyz: Array, index: Array, start: int, stop: int, bar: float) -> int:
-    """Make rivals of the listed points that still reach the bar. Gives the first that must wait."""
+def _admit(state: _State, xyz: Array, index: Array, start: int, stop: int, cutoff: float) -> int:
+    """Admit the listed points that still reach the cutoff. Gives the first that must wait."""
     held = 0
-    while start < stop and held < _RIVALS:
+    while start < stop and held < _CANDIDATES:
         slot, to = np.uint32(index[1, unsigned(start)]), unsigned(held)
         for row in range(4):
-            state.rivals[row, to] = xyz[row, slot]
+            state.candidates[row, to] = xyz[row, slot]
         state.origins[to] = index[0, slot]
-        held += xyz[3, slot] >= bar
+        held += xyz[3, slot] >= cutoff
         start += 1
-    simd.clear(state.rivals, (3, held), _RIVALS - held)
+    simd.clear(state.candidates, (3, held), _CANDIDATES - held)
     return start
 
 
 @inline
-def _pick_among(state: _State, bar: float, indices: Array, distances: Array, done: int) -> int:
-    """Run the plain loop on the rivals while one reaches the bar, and count its picks."""
-    rivals, origins = state.rivals, state.origins
-    highest = load(rivals, (3, 0))
-    for i in range(LANES, _RIVALS, LANES):
-        highest = maximum(highest, load(rivals, (3, i)))
+def _pick_among(state: _State, cutoff: float, indices: Array, distances: Array, done: int) -> int:
+    """Run the plain loop on the candidates while one reaches the cutoff, and count its picks."""
+    candidates, origins = state.candidates, state.origins
+    highest = load(candidates, (3, 0))
+    for i in range(LANES, _CANDIDATES, LANES):
+        highest = maximum(highest, load(candidates, (3, i)))
     for made in range(unsigned(len(indices) - done)):
         top, mask = simd.greatest(highest), 0
-        if top < bar:
+        if top < cutoff:
             return signed(made)
-        for i in range(0, _RIVALS, LANES):
-            mask |= simd.bits(load(rivals, (3, i)) == top) << i
+        for i in range(0, _CANDIDATES, LANES):
+            mask |= simd.bits(load(candidates, (3, i)) == top) << i
         best = unsigned(simd.lowest_bit(mask))
         mask &= mask - 1
         while mask:
             other = unsigned(simd.lowest_bit(mask))
             best = other if origins[other] < origins[best] else best
             mask &= mask - 1
-        x, y, z = rivals[0, best], rivals[1, best], rivals[2, best]
+        x, y, z = candidates[0, best], candidates[1, best], candidates[2, best]
         to = unsigned(done) + made
         indices[to], distances[to] = origins[best], math.sqrt(top)
         state.picks[0, made], state.picks[1, made], state.picks[2, made] = x, y, z
-        highest = _lower(rivals, 0, _RIVALS, x, y, z)
+        highest = _lower(candidates, 0, _CANDIDATES, x, y, z)
     return len(indices) - done
 
 
