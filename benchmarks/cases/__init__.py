@@ -10,6 +10,7 @@ GROUPS = {
     "general": "Other scans, orders and sizes",
     "hostile": "Hostile inputs",
     "growth": "Ten times the usual size",
+    "cliffs": "Where time could grow faster than the work",
     "frameworks": "Call overhead by framework",
     "floors": "Physical floors",
     "files": "Folders of scans, from the command line",

@@ -187,3 +187,13 @@ def test_a_real_scan(ops, data):
         recorded = mmcv["ball_query_kitti_000008_front"].reshape(-1, 32)
     assert_array_equal(ops.ball_query(points, points[::16], 0.5, 32).indices, recorded)
     check(ops, "knn", points, points[::64], 16)
+
+
+@LARGE
+@TUNED
+@pytest.mark.parametrize("k", [130, 257, 700, 5000])
+@pytest.mark.parametrize("order", ["shuffled", "sorted"])
+def test_large_balls_in_a_large_cloud(ops, k, order):
+    points = scan(70_000)
+    points = points[np.argsort(points[:, 0])] if order == "sorted" else points
+    check(ops, "ball_query", points, points[::500], 2.5, k)

@@ -4,7 +4,7 @@ import numpy as np
 import oracles
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scenes import FLOAT64, LARGE, NON_FINITE, batch, features, large, spoiled, street
+from scenes import FLOAT64, LARGE, NON_FINITE, TUNED, batch, features, large, spoiled, street
 
 import pointbox
 
@@ -246,3 +246,24 @@ class TestGradient:
 def test_many_boxes(ops):
     points, boxes = batch(street(400, 1100, seed=seed) for seed in range(2))
     check(ops, points, features(2, 400, 1), boxes, 4)
+
+
+@LARGE
+@TUNED
+@pytest.mark.parametrize("samples", [3, 200])
+def test_many_boxes_give_what_a_few_at_a_time_do(ops, samples):
+    """Many boxes are found through tiles. Some here are huge, empty or not finite."""
+    points, boxes = street(4000, 100)
+    shifts = np.float32([[256 * (i % 4), 256 * (i // 4), 0] for i in range(11)])
+    points = (points[None, :, :3] + shifts[:, None]).reshape(-1, 3)
+    boxes = (boxes[None] + np.pad(shifts, [(0, 0), (0, 4)])[:, None]).reshape(-1, 7)
+    boxes[0, 3:6], boxes[1, 3], boxes[2, 0], points[5] = 900, 0, np.nan, np.inf
+    points, boxes = np.stack([points, points[::-1], points] * 2), np.stack([boxes] * 6)
+    options = {"lengths": [44_000, 30_001, 0] * 2, "margin": 0.2, "return_indices": True}
+    got = ops.roipoint_pool3d(points, None, boxes, samples, **options)
+    parts = [
+        ops.roipoint_pool3d(points, None, part, samples, **options)
+        for part in np.split(boxes, 11, axis=1)
+    ]
+    for whole, pieces in zip(got, zip(*parts, strict=True), strict=True):
+        assert_array_equal(whole, np.concatenate(pieces, axis=1))

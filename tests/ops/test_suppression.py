@@ -245,3 +245,12 @@ def test_lengths_beyond_32_bits(ops):
 def test_padded_without_a_batch(ops):
     keep, count = ops.nms3d_padded(*row(6, 1), 0.4, 4, lengths=4)
     assert (keep.tolist(), count.tolist()) == ([0, 2, -1, -1], 2)
+
+
+@pytest.mark.parametrize("size", [60, large(1500)])
+@pytest.mark.parametrize(("threshold", "iou"), [(0, "bev"), (0.001, "3d"), (0.1, "bev")])
+def test_boxes_of_very_different_sizes(ops, size, threshold, iou):
+    boxes, scores = proposals(size)
+    boxes[:, 3:5] *= np.random.default_rng(0).choice([0.01, 1, 1, 1, 1, 40], (size, 1))
+    wanted = oracles.suppress(boxes, scores, threshold, iou)
+    assert_array_equal(ops.nms3d(boxes, scores, threshold, iou=iou), wanted)

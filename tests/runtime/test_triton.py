@@ -7,12 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import neighbour_oracles
 import numpy as np
 import oracles
 import pytest
 from backends import BACKENDS, require
 from numpy.testing import assert_array_equal
-from scenes import scan
+from scenes import batch, scan, street
 
 import pointbox
 
@@ -80,3 +81,28 @@ def test_tiled_search_of_a_small_cloud(triton_ops, monkeypatch):
     )
     in_ball = (squared >= 16).argsort(1, "stable")[:, :5]
     assert_array_equal(triton_ops.ball_query(points, points[:6], 4.0, 5)[0], in_ball)
+
+
+def test_a_large_ball_is_listed_in_rounds(triton_ops, monkeypatch):
+    """The ball's points come last, so that the walk before the rounds finds only some."""
+    monkeypatch.setattr("pointbox._ops.neighbours.gpu._FEW_POINTS", 0)
+    points = np.random.default_rng(0).random((2600, 3)).astype("f4")
+    points[20:2320, 0] += 50
+    points[2400] = np.nan
+    queries = np.float32([[0.5, 0.5, 0.5], [0, 0, 0], [9, 9, 9]])
+    indices, count = triton_ops.ball_query(points, queries, 0.9, 290, lengths=2599)
+    wanted = neighbour_oracles.ball(points[:2599], queries, 0.9, 290)
+    assert_array_equal(indices, wanted[0])
+    assert_array_equal(count, wanted[1])
+    assert count[0] == 290
+
+
+def test_pooling_through_tiles(triton_ops, monkeypatch):
+    monkeypatch.setattr("pointbox._ops.pooling.gpu._MANY_BOXES", 0)
+    monkeypatch.setattr("pointbox._ops.pooling.gpu._MANY_PAIRS", 0)
+    points, boxes = batch(street(700, 6, seed=seed, margin=0.1) for seed in range(2))
+    boxes[0, 1, 0], lengths = np.nan, [700, 650]
+    options = {"lengths": lengths, "margin": 0.1, "return_indices": True}
+    indices = triton_ops.roipoint_pool3d(points, None, boxes, 40, **options)[2]
+    for got, cloud, scene, length in zip(indices, points, boxes, lengths, strict=True):
+        assert_array_equal(got, oracles.pool(cloud[:length], cloud[:length], scene, 40, 0.1)[2])

@@ -58,6 +58,8 @@ def sampling(given):
 def pooling(given):
     options = {"lengths": given.lengths, "canonical": given.lengths is not None}
     pointbox.roipoint_pool3d(given.points, given.points, given.boxes, **options)
+    with mock.patch.multiple("pointbox._ops.pooling.gpu", _MANY_BOXES=0, _MANY_PAIRS=0):
+        pointbox.roipoint_pool3d(given.points, None, given.boxes, **options)
 
 
 @calls
@@ -87,6 +89,7 @@ def neighbours(given):
     for cloud in (given.points, given.points.repeat(1, 4, 1)):
         pointbox.ball_query(cloud, given.points, 1.0, 32, lengths=given.lengths)
         pointbox.knn(cloud, given.points, 32, query_lengths=given.lengths)
+    pointbox.ball_query(cloud, given.points, 1.0, 300, lengths=given.lengths)
 
 
 @calls

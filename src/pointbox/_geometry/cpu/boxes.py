@@ -20,6 +20,8 @@ FRAME = 8
 
 # Stands in for a relative sine or cosine of 0, so that every edge has a finite slope.
 _TINY = 1e-30
+# A region's bounds grow by more than the rounding of the test for a point.
+_SLACK = 1e-5
 
 
 class Region(NamedTuple):
@@ -189,6 +191,16 @@ def region_of(box: Strided, margin: float) -> Region:
         box[0], box[1], box[2], half * box[3] + grow, half * box[4] + grow, half * box[5] + grow,
         real(math.cos(yaw)), real(math.sin(yaw)),
     )  # fmt: skip
+
+
+@inline
+def bounds_of(region: Region) -> tuple[Any, Any]:
+    """The lowest and highest corner of an upright box around a region."""
+    x, y, z, half_x, half_y, half_z, cos, sin = region
+    cos, sin = abs(cos) + _SLACK, abs(sin) + _SLACK
+    dx, dy = half_x * cos + half_y * sin, half_x * sin + half_y * cos
+    dz = half_z * (1 + _SLACK)
+    return (x - dx, y - dy, z - dz), (x + dx, y + dy, z + dz)
 
 
 @inline

@@ -225,14 +225,15 @@ def bound(tiles: Tiles, count: int) -> None:
 
 @helper
 def bound_blocks(bounds: Array, count: int) -> None:
-    """Build the nodes above the tiles, from the tiles' bounds."""
-    size, root = shape_of(count)
-    for axis in range(3):
+    """Build the nodes above the tiles, from the tiles' bounds on three axes or more."""
+    (size, root), axes = shape_of(count), len(bounds) // 2
+    for axis in range(axes):
+        lows, highs = bounds[axis], bounds[axes + axis]
         for block in range(root):
-            low, high = _span(bounds[axis], bounds[3 + axis], block * LANES, (block + 1) * LANES)
-            bounds[axis, size + block], bounds[3 + axis, size + block] = low, high
+            low, high = _span(lows, highs, block * LANES, (block + 1) * LANES)
+            lows[size + block], highs[size + block] = low, high
         for node in range(size + root, (root + 1) * LANES):
-            bounds[axis, node] = bounds[3 + axis, node] = math.nan
+            lows[node] = highs[node] = math.nan
 
 
 @inline
@@ -245,10 +246,10 @@ def search(tiles: Tiles, count: int, low: Any, high: Any, found: Array) -> int:
     while top:
         top -= 1
         first = stack[top] * LANES
-        meets = (load(bounds, (0, first)) <= high[0]) & (load(bounds, (3, first)) >= low[0])
-        meets &= (load(bounds, (1, first)) <= high[1]) & (load(bounds, (4, first)) >= low[1])
-        meets &= (load(bounds, (2, first)) <= high[2]) & (load(bounds, (5, first)) >= low[2])
-        mask = simd.bits(meets)
+        mask = -1
+        for axis in range(len(low)):
+            lows, highs = load(bounds, (axis, first)), load(bounds, (len(low) + axis, first))
+            mask &= simd.bits((lows <= high[axis]) & (highs >= low[axis]))
         while mask:
             node = first + simd.lowest_bit(mask)
             mask &= mask - 1

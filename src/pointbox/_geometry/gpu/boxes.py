@@ -102,6 +102,16 @@ def holds(box, x, y, z):
 
 
 @triton.jit
+def meets(box, bounds):
+    """Whether a container may hold points within these lowest and highest x, y and z."""
+    cos, sin = tl.abs(box.cos) + 1e-5, tl.abs(box.sin) + 1e-5  # more than the rounding of `holds`
+    dx, dy = box.half_x * cos + box.half_y * sin, box.half_x * sin + box.half_y * cos
+    near = (bounds[0] - box.x <= dx) & (box.x - bounds[3] <= dx)
+    near &= (bounds[1] - box.y <= dy) & (box.y - bounds[4] <= dy)
+    return near & (bounds[2] - box.z <= box.half_z) & (box.z - bounds[5] <= box.half_z)
+
+
+@triton.jit
 def circles_meet(rows, row_reach, columns, column_reach):
     """Which of 32 boxes (axis 0) have circles that meet those of 32 others (axis 1)."""
     dx = rows.x[:, None] - columns.x[None, :]

@@ -49,6 +49,18 @@ class Bounds(NamedTuple):
     high_z: Any
 
 
+class Tree(NamedTuple):
+    """One cloud's `Tiles`, and how many slots, tiles, and tiles and groups it has."""
+
+    xyz: Any
+    rows: Any
+    bounds: Any
+    earliest: Any
+    slots: Any
+    tiles: Any
+    nodes: Any
+
+
 def make_tiles(points: Tensor, lengths: Tensor | None, tile: int) -> Tiles:
     """Tiles of `tile` points, a power of two, from contiguous clouds that are not empty."""
     batch, size, width = points.shape
@@ -65,6 +77,22 @@ def make_tiles(points: Tensor, lengths: Tensor | None, tile: int) -> Tiles:
     )
     _cut(batch * groups, points, lengths, order, *arrays, size, width, tile, num_warps=8)
     return Tiles(total, groups, *arrays)
+
+
+@triton.jit
+def tree_of(xyz, rows, bounds, earliest, scene, size):
+    """One cloud's part of `Tiles` of 32 points."""
+    tiles = tl.cdiv(size, 32)
+    slots, nodes = 32 * tiles.to(tl.int64), tiles + tl.cdiv(tiles, 32)
+    return Tree(
+        xyz + 3 * scene * slots,
+        rows + scene * slots,
+        bounds + 6 * scene * nodes,
+        earliest + scene * nodes,
+        slots,
+        tiles,
+        nodes,
+    )
 
 
 @triton.jit

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..._core.operator import Array
 from ..._geometry.cpu import tiles as tiles_cpu
-from ..._geometry.cpu.boxes import VOLUME, holds, is_solid, region_of
+from ..._geometry.cpu.boxes import VOLUME, bounds_of, holds, is_solid, region_of
 from ..._geometry.cpu.tiles import TILE, Tiles
 from ..._runtime.cpu import simd
 from ..._runtime.cpu.jit import Strided, kernel, signed
@@ -16,8 +16,6 @@ from ..._runtime.cpu.threads import spread, threads_for
 _CHUNK = 4096
 # The sort costs about as much as testing every point against this many boxes.
 _BOXES_WORTH_A_SORT = 32
-# A box's bounds grow by more than the rounding of the test for a point.
-_SLACK = 1e-5
 
 
 def first_box(points: Array, boxes: Array, first: Array) -> None:
@@ -78,11 +76,7 @@ def _find_members(
             if not is_solid(boxes[b, box], VOLUME):
                 continue
             region = region_of(boxes[b, box], 0.0)
-            x, y, z, half_x, half_y, half_z, cos, sin = region
-            cos, sin = abs(cos) + _SLACK, abs(sin) + _SLACK
-            dx, dy = half_x * cos + half_y * sin, half_x * sin + half_y * cos
-            dz = half_z * (1 + _SLACK)
-            low, high = (x - dx, y - dy, z - dz), (x + dx, y + dy, z + dz)
+            low, high = bounds_of(region)
             for hit in range(tiles_cpu.search(tiles, count, low, high, near)):
                 tile = near[hit]
                 if not wanted[tile]:

@@ -19,6 +19,7 @@ _QUERIES = 64  # in a job
 # A ball query scans in index order while that pays: for this many points, and as many more for
 # each neighbour found. That is about what one neighbour costs in the tree.
 _PATIENCE = 128
+_RANKED = 128  # neighbours past which one more costs the same in the tree, however many there are
 # It only scans, and builds no tree, for up to this many points or this many queries.
 _FEW_POINTS, _FEW_QUERIES = 2048, 128
 # Sorting a cloud costs about as much as this many passes over it, so fewer queries go without.
@@ -53,10 +54,10 @@ def search_ball(
         lambda counter: _transpose(counter, points, optional(lengths), xyz),
         threads_for(batch, 2 * batch * size),
     )
-    # Ranking k points in the tree costs about as much as scanning k * k.
-    only_scan = size <= max(_FEW_POINTS, k * k) or count.shape[1] <= _FEW_QUERIES
+    ranked = min(k, _RANKED)  # ranking them in the tree costs as much as scanning their square
+    only_scan = size <= max(_FEW_POINTS, ranked**2) or count.shape[1] <= _FEW_QUERIES
     forests = _plant_both(points[:, :0] if only_scan else points, queries, lengths, query_lengths)
-    patience = size if only_scan else _PATIENCE + k
+    patience = size if only_scan else _PATIENCE + ranked
     arguments = (*forests, queries, optional(query_lengths), xyz, patience, shell, indices, count)
     spread(
         lambda counter: _ball(counter, walk_cpu.allocate(min(k, size), points.dtype), *arguments),

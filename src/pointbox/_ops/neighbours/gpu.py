@@ -2,7 +2,8 @@
 
 Both searches want the k points with the lowest keys: indices within the ball, or distances. The
 warp keeps its k best in registers. It opens groups, and the tiles in them, from the lowest key
-that each could hold, until none could beat the worst of those k.
+that each could hold, until none could beat the worst of those k. A ball too large for the
+registers, or in a small cloud, is listed in index order instead.
 """
 
 from typing import Any, NamedTuple
@@ -11,8 +12,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..._geometry.gpu.listing import list_first, walk
 from ..._geometry.gpu.points import load_points, squared
-from ..._geometry.gpu.tiles import gap, load_bounds, load_tile, make_tiles
+from ..._geometry.gpu.tiles import gap, load_bounds, load_tile, make_tiles, tree_of
 from ..._runtime.gpu.jit import Kernel, packed, power_of_two
 from ..._runtime.gpu.lanes import INF, as_integer, first, root, valid_rows
 
@@ -42,18 +44,6 @@ class Best(NamedTuple):
     worst_row: Any
 
 
-class Tree(NamedTuple):
-    """One cloud's `Tiles`, and how many slots, tiles, and tiles and groups it has."""
-
-    xyz: Any
-    rows: Any
-    bounds: Any
-    earliest: Any
-    slots: Any
-    tiles: Any
-    nodes: Any
-
-
 def search_ball(
     points: Tensor,
     queries: Tensor,
@@ -67,9 +57,11 @@ def search_ball(
 ) -> None:
     points, queries = points.contiguous(), queries.contiguous()
     arrays = (points, queries, packed(lengths), packed(query_lengths), indices, count)
-    if k > _LARGE_BALL or _small(points, queries):
+    small = _small(points, queries)
+    if small or k > _LARGE_BALL:
+        tiles = (None,) * 4 if small else make_tiles(points, arrays[2], 32)[2:]
         scalars = (*points.shape[1:], *queries.shape[1:], k, radius, min_radius)
-        _walk_ball(count.numel(), *arrays, *scalars, num_warps=1, enable_fp_fusion=False)
+        _list_ball(count.numel(), *arrays, *tiles, *scalars, num_warps=1, enable_fp_fusion=False)
     else:
         _launch_search(arrays, k, (radius, min_radius), ball=True, tiled=True)
 
@@ -122,14 +114,29 @@ def _in_ball(distance, query):
     return (distance == 0) | ((query.inner <= distance) & (distance < query.outer))
 
 
+@triton.jit
+def _holds(query, x, y, z):
+    return _in_ball(squared(x - query.x, y - query.y, z - query.z), query)
+
+
+@triton.jit
+def _meets(query, bounds):
+    distance = gap(bounds, query.x, query.y, query.z)
+    return (distance == 0) | (distance < query.outer)
+
+
 @Kernel
-def _walk_ball(
+def _list_ball(
     points,
     queries,
     lengths,
     query_lengths,
     indices,
     counts,
+    xyz,
+    index,
+    bounds,
+    earliest,
     size: tl.int32,
     width: tl.int64,
     count: tl.int32,
@@ -138,26 +145,21 @@ def _walk_ball(
     radius: tl.float64,
     min_radius: tl.float64,
 ):
-    """Walk the cloud in index order until the ball is full."""
+    """Without tiles, it walks the cloud until the ball is full."""
     scene, real, query = _load_query(queries, query_lengths, count, query_width, radius, min_radius)
     length = tl.where(real, valid_rows(lengths, scene, size), 0)
     indices += tl.program_id(0).to(tl.int64) * k
-    step = tl.arange(0, 128)
-    found, leader, done = 0, _NONE.value, 0
-    while (done < length) & (found < k):
-        point = done + step
-        x, y, z, _ = load_points(points + (scene * size + point) * width, point < length)
-        inside = (point < length) & _in_ball(squared(x - query.x, y - query.y, z - query.z), query)
-        hits = tl.sum(inside.to(tl.int32), 0)
-        if hits > 0:
-            slot = found + tl.cumsum(inside.to(tl.int32), 0) - 1
-            tl.store(indices + slot, point, inside & (slot < k))
-            leader = tl.minimum(leader, first(point, inside, _NONE))
-            found += hits
-        done += 128
-    tl.store(counts + tl.program_id(0), tl.minimum(found, k))
+    points += scene * size * width
+    if xyz is None:
+        found = walk(query, points, length, width, indices, k, _holds)
+    else:
+        tree = tree_of(xyz, index, bounds, earliest, scene, size)
+        found = list_first(query, points, length, width, tree, indices, k, _holds, _meets)
+    tl.store(counts + tl.program_id(0), found)
+    tl.debug_barrier()
+    leader, step = tl.load(indices, found > 0, -1), tl.arange(0, 128)
     while found < k:
-        tl.store(indices + found + step, tl.where(leader == _NONE, -1, leader), found + step < k)
+        tl.store(indices + found + step, leader, found + step < k)
         found += 128
 
 
@@ -198,17 +200,7 @@ def _search(
                 best = _offer(best, query, x, y, z, row, whole, BALL)
                 done += 32
         else:
-            tiles = tl.cdiv(size, 32)
-            slots, nodes = 32 * tiles.to(tl.int64), tiles + tl.cdiv(tiles, 32)
-            tree = Tree(
-                xyz + 3 * scene * slots,
-                index + scene * slots,
-                bounds + 6 * scene * nodes,
-                earliest + scene * nodes,
-                slots,
-                tiles,
-                nodes,
-            )
+            tree = tree_of(xyz, index, bounds, earliest, scene, size)
             best = _descend(best, query, tree, BALL)
 
     keys, rows = best.keys, best.rows

@@ -7,6 +7,7 @@ point is skipped.
 
 Points that may be among the best are only listed. When the list grows long it is ranked by
 comparing all pairs, which unlike a heap has no branches to mispredict, and merged with the best.
+A large ball's list grows in step with k, and is sorted by its digits.
 
 A `shell` is the least and greatest squared distance of a ball's points, or None for nearest
 neighbours. Numba compiles the two cases apart.
@@ -19,6 +20,7 @@ import numpy as np
 from ..._core.operator import Array
 from ..._geometry.cpu.forest import Forest
 from ..._geometry.cpu.tiles import TILE, shape_of
+from ..._primitives.cpu.ordering import DIGITS, sort_indices
 from ..._runtime.cpu import simd
 from ..._runtime.cpu.jit import helper, inline, unsigned
 from ..._runtime.cpu.simd import LANES, Vector, load, maximum, minimum, store, where
@@ -43,11 +45,11 @@ class Walk(NamedTuple):
 
 def allocate(k: int, dtype: Any) -> Walk:
     """Room to search for `k` points."""
-    room = (3, k + _ENOUGH + TILE + LANES)
+    room = (3, k + max(_ENOUGH, k // 2) + TILE + LANES)
     return Walk(
         np.zeros(room, dtype),
         np.empty(room, np.int32),
-        np.empty((2, room[1]), np.int32),
+        np.empty((2, max(room[1], DIGITS)), np.int32),
         np.empty(TILE, dtype),
         np.empty(_LEVELS * LANES, dtype),
         np.empty(_LEVELS * LANES, np.int64),
@@ -65,6 +67,7 @@ def search(
     size, root = shape_of(forest.counts[b])
     found, listed, last = 0, 0, _NOBODY
     node, top = size + root, 0
+    enough = _ENOUGH if shell is None else max(_ENOUGH, k // 2)
     while size:
         if node >= size:
             first, bottom = (node - size) * LANES, top
@@ -104,7 +107,7 @@ def search(
                 listed += 1
 
         top -= 1
-        if listed >= _ENOUGH:
+        if listed >= enough:
             found, listed = min(_merge(walk, found, listed, shell), k), 0
             if found == k:
                 reach, last = keys[_BEST, k - 1], index[_BEST, k - 1]
@@ -123,17 +126,13 @@ def _merge(walk: Walk, found: int, listed: int, shell: Any) -> int:
     target = _RANKED if found else _BEST
     if shell is None:
         _rank(keys[_LISTED], listed, ranks)
-    else:
+        _place(walk, listed, target)
+    elif listed <= _ENOUGH + TILE:
         _rank(index[_LISTED], listed, ranks)
-    for point in range(unsigned(listed)):
-        start, origin = np.uint32(ranks[0, point]), index[_LISTED, point]
-        slot = np.uint32(start + ranks[1, start])
-        ranks[1, start] += 1
-        keys[target, slot] = keys[_LISTED, point]
-        while slot > start and index[target, slot - 1] > origin:  # equal keys share a rank
-            index[target, slot] = index[target, slot - 1]
-            slot = np.uint32(slot - 1)
-        index[target, slot] = origin
+        _place(walk, listed, target)
+    else:
+        simd.copy(index, (target, 0), index, (_LISTED, 0), listed)
+        sort_indices(index[target], listed, index[_LISTED], ranks[0])
 
     old, new = found, listed if found else 0
     while new:  # from the back, so that nothing is overwritten before it has moved
@@ -147,6 +146,21 @@ def _merge(walk: Walk, found: int, listed: int, shell: Any) -> int:
         keys[_BEST, place], index[_BEST, place] = keys[row, source], index[row, source]
         old, new = old - moves, new - 1 + moves
     return found + listed
+
+
+@inline
+def _place(walk: Walk, listed: int, target: int) -> None:
+    """Copy the listed points to a row, in the order of their ranks."""
+    keys, index, ranks = walk.keys, walk.index, walk.ranks
+    for point in range(unsigned(listed)):
+        start, origin = np.uint32(ranks[0, point]), index[_LISTED, point]
+        slot = np.uint32(start + ranks[1, start])
+        ranks[1, start] += 1
+        keys[target, slot] = keys[_LISTED, point]
+        while slot > start and index[target, slot - 1] > origin:  # equal keys share a rank
+            index[target, slot] = index[target, slot - 1]
+            slot = np.uint32(slot - 1)
+        index[target, slot] = origin
 
 
 @inline

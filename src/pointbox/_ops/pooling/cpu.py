@@ -1,11 +1,17 @@
-"""RoI point pooling on a CPU: each box scans the points and writes its rows once."""
+"""RoI point pooling on a CPU: each box scans the points and writes its rows once.
+
+Many boxes in a large cloud first find their points through its tiles, in a step of their own.
+"""
 
 import math
 
 import numpy as np
 
 from ..._core.operator import Array
-from ..._geometry.cpu.boxes import VOLUME, holds, is_solid, region_of, to_local
+from ..._geometry.cpu.boxes import VOLUME, bounds_of, holds, is_solid, region_of, to_local
+from ..._geometry.cpu.forest import Forest, build_forest
+from ..._geometry.cpu.tiles import TILE, Tiles, allocate_sort, search
+from ..._primitives.cpu.ordering import sort_indices
 from ..._runtime.cpu import simd
 from ..._runtime.cpu.halves import as_bits, narrow, widen
 from ..._runtime.cpu.jit import Strided, inline, kernel, length_of, optional, unsigned
@@ -22,6 +28,11 @@ _AHEAD = 4
 # The gradient's threads own points in stripes of 2^4. Wider stripes share fewer cache lines;
 # narrower ones split a box's points more evenly.
 _STRIPE_BITS = 4
+# Sorting a cloud into tiles costs as much as this many boxes' scans, and pays from this many pairs.
+_MANY_BOXES, _MANY_PAIRS = 128, 2**24
+# Taking a point from a tile and sorting it costs as much as scanning this many.
+_PATIENCE = 16
+_BOXES = 16  # in a job of the search
 
 
 def pool_points(
@@ -42,10 +53,76 @@ def pool_points(
         lambda counter: _transpose(counter, points, optional(lengths), xyz),
         threads_for(batch * -(-size // _CHUNK), 2 * batch * size),
     )
-    arguments = (xyz, as_bits(features), boxes, margin, canonical, as_bits(pooled), empty, indices)
-    threads = threads_for(empty.size, empty.size * size / 4 + pooled.nbytes / 8)
+    counts, scans = np.empty((0, 0), np.int64), empty.size * size
+    if boxes.shape[1] >= _MANY_BOXES and boxes.shape[1] * size >= _MANY_PAIRS:
+        counts, scans = (
+            _find_in_tiles(build_forest(points, lengths, True), xyz, boxes, margin, indices),
+            0,
+        )
+    results = (as_bits(pooled), empty, indices)
+    arguments = (xyz, as_bits(features), boxes, margin, canonical, counts, *results)
+    threads = threads_for(empty.size, scans / 4 + pooled.nbytes / 8)
     run = rows_per_job(empty.size, pooled, threads)
     spread(lambda counter: _pool(counter, run, *arguments), threads)
+
+
+def _find_in_tiles(
+    forest: Forest, xyz: Array, boxes: Array, margin: float, indices: Array
+) -> Array:
+    """List each box's first points in `indices`, and count them."""
+    counts, size = np.empty(indices.shape[:2], np.int64), xyz.shape[2]
+
+    def work(counter: Array) -> None:
+        lists = np.empty((3, size // _PATIENCE + TILE), np.int32)
+        _find(counter, *allocate_sort(size), lists, forest, xyz, boxes, margin, indices, counts)
+
+    spread(work, threads_for(counts.size // _BOXES, 1000 * counts.size))
+    return counts
+
+
+@kernel
+def _find(
+    counter: Array,
+    cells: Array,
+    stack: Array,
+    lists: Array,
+    forest: Forest,
+    xyz: Array,
+    boxes: Strided,
+    margin: float,
+    indices: Array,
+    counts: Array,
+) -> None:
+    """A box scans for as long as its tiles would take, which may be enough, and then opens them."""
+    near, found, spare = lists[0], lists[1], lists[2]
+    batch, box_count, samples = indices.shape
+    while True:
+        b, job = divmod(simd.next_job(counter), -(-box_count // _BOXES))
+        if b >= batch:
+            return
+        tiles = Tiles(forest.xyz[b], forest.index[b], forest.bounds[b], cells, stack)
+        for box in range(job * _BOXES, min((job + 1) * _BOXES, box_count)):
+            counts[b, box] = 0
+            if not (forest.counts[b] and is_solid(boxes[b, box], VOLUME)):
+                continue
+            region, chosen = region_of(boxes[b, box], margin), indices[b, box]
+            low, high = bounds_of(region)
+            hits = search(tiles, forest.counts[b], low, high, near)
+            stop = min(hits * TILE * _PATIENCE, xyz.shape[2])
+            count = _choose(region, xyz[b], stop, chosen)
+            if count < samples and stop < xyz.shape[2]:
+                count = 0
+                for hit in range(hits):
+                    for start in range(near[hit] * TILE, (near[hit] + 1) * TILE, LANES):
+                        mask = holds(region, tiles.xyz, start)
+                        while mask:
+                            found[count] = tiles.index[0, start + simd.lowest_bit(mask)]
+                            mask &= mask - 1
+                            count += 1
+                sort_indices(found, count, spare, cells)
+                for row in range(min(count, samples)):
+                    chosen[row] = found[row]
+            counts[b, box] = min(count, samples)
 
 
 @kernel
@@ -73,10 +150,12 @@ def _pool(
     boxes: Strided,
     margin: float,
     canonical: bool,
+    counts: Array,
     pooled: Array,
     empty: Array,
     indices: Array,
 ) -> None:
+    """`counts` is empty, unless the boxes' points are already in `indices`."""
     batch, box_count, samples, width = pooled.shape
     at = -1
     while True:
@@ -86,7 +165,9 @@ def _pool(
         b, box = at // box_count, at % box_count
         cloud, rows, chosen = xyz[b], pooled[b, box], indices[b, box]
         region = region_of(boxes[b, box], margin)
-        count = _choose(region, cloud, chosen) if is_solid(boxes[b, box], VOLUME) else 0
+        count = counts[b, box] if len(counts) else 0
+        if not len(counts) and is_solid(boxes[b, box], VOLUME):
+            count = _choose(region, cloud, cloud.shape[1], chosen)
         empty[b, box] = count == 0
         if count == 0:
             simd.clear(rows, (0, 0), samples * width)
@@ -116,10 +197,10 @@ def _pool(
 
 
 @inline
-def _choose(region: Array, cloud: Array, chosen: Array) -> int:
-    """List the first points in a region, and count them."""
+def _choose(region: Array, cloud: Array, stop: int, chosen: Array) -> int:
+    """List a region's first points before `stop`, and count them."""
     count = 0
-    for word in range(0, cloud.shape[1], _WORD):
+    for word in range(0, stop, _WORD):
         mask = 0
         for step in range(_WORD // LANES):
             mask |= holds(region, cloud, word + step * LANES) << (step * LANES)

@@ -1,14 +1,18 @@
 """RoI point pooling on a GPU: a program finds a box's points and then writes its rows.
 
-One box's search, which is arithmetic, runs while others write, which is bound by memory.
+One box's search, which is arithmetic, runs while others write, which is bound by memory. Many
+boxes in a large cloud first find their points through its tiles, with a warp for each box.
 """
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._geometry.gpu.boxes import holds, load_container, localise
+from ..._geometry.gpu.boxes import holds, load_container, localise, meets
+from ..._geometry.gpu.listing import list_first
 from ..._geometry.gpu.points import load_points
+from ..._geometry.gpu.tiles import make_tiles, tree_of
 from ..._runtime.gpu.jit import Kernel, packed
 from ..._runtime.gpu.lanes import valid_rows
 from .portable import pool_points_backward
@@ -21,6 +25,8 @@ _PLACES = tl.constexpr(256)  # elements of a band that a program copies at once
 _BANDS = tl.constexpr(16)  # bands of 32 rows that it copies at once
 # A few boxes are shared among up to this many programs, to fill the GPU. Each repeats the search.
 _PROGRAMS, _MOST_SHARES = 400, 4
+# Tiles are for at least this many boxes a cloud, and pairs of a box and a point in all.
+_MANY_BOXES, _MANY_PAIRS = 1024, 2**28
 
 
 def pool_points(
@@ -43,10 +49,48 @@ def pool_points(
     if channels and (canonical or points.dtype != pooled.dtype):
         xyz = pooled.new_empty(batch * count * num_samples * 3)
     shares = min(max(_PROGRAMS // (batch * count), 1), _MOST_SHARES)
+    points, boxes, lengths, counts = points.contiguous(), boxes.contiguous(), packed(lengths), None
+    if count >= _MANY_BOXES and batch * count * size >= _MANY_PAIRS:
+        counts = indices.new_empty(batch * count, dtype=torch.int32)
+        _find(
+            *(batch * count, points, boxes, lengths, *make_tiles(points, lengths, 32)[2:]),
+            *(indices, counts, size, count, num_samples, width, box_width, margin),
+            num_warps=1,
+        )
     _pool(
-        *(batch * count * shares, points.contiguous(), features.contiguous(), boxes.contiguous()),
-        *(packed(lengths), xyz, pooled, empty, indices),
+        *(batch * count * shares, points, features.contiguous(), boxes),
+        *(lengths, counts, xyz, pooled, empty, indices),
         *(size, count, num_samples, channels, width, box_width, shares, margin, canonical),
+    )
+
+
+@Kernel
+def _find(
+    points,
+    boxes,
+    lengths,
+    xyz,
+    rows,
+    bounds,
+    earliest,
+    indices,
+    counts,
+    size: tl.int32,
+    count: tl.int32,
+    samples: tl.int32,
+    width: tl.int64,
+    box_width: tl.int64,
+    margin: tl.float64,
+):
+    roi = tl.program_id(0).to(tl.int64)
+    scene = roi // count
+    box = load_container(boxes + roi * box_width, True, margin)
+    tree = tree_of(xyz, rows, bounds, earliest, scene, size)
+    points += scene * size * width
+    indices += roi * samples
+    length = valid_rows(lengths, scene, size)
+    tl.store(
+        counts + roi, list_first(box, points, length, width, tree, indices, samples, holds, meets)
     )
 
 
@@ -56,6 +100,7 @@ def _pool(
     features,
     boxes,
     lengths,
+    counts,
     xyz,
     pooled,
     empty,
@@ -77,7 +122,10 @@ def _pool(
     if xyz is not None:
         xyz += roi * samples * 3
     box = load_container(boxes + roi * box_width, True, margin)
-    found = _search(points, valid_rows(lengths, scene, size), width, box, indices, samples)
+    if counts is None:
+        found = _search(points, valid_rows(lengths, scene, size), width, box, indices, samples)
+    else:
+        found = tl.load(counts + roi)
     tl.store(empty + roi, found == 0)
     tl.debug_barrier()
 

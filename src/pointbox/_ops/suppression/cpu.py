@@ -4,6 +4,9 @@ An IoU above t needs the centres within ``(1 - t) * (ra + rb)``, r being half di
 that fills the fraction t of a rectangle has its centroid within 1 - t of the half sizes, and the
 intersection is such a part of both boxes. The same holds along z. So each box has a reach, and the
 boxes go into tiles whose bounds cover their reaches.
+
+The IoU is also at most the ratio of the sizes, so size is a fourth axis of those bounds. Boxes of
+very different widths go into different tiles, or a few wide ones would stretch them all.
 """
 
 from typing import NamedTuple
@@ -42,6 +45,8 @@ from ..._runtime.cpu.threads import spread, threads_for
 
 # The bounds on the IoU give way by this much, more than its rounding error.
 _SLACK = 1e-4
+# Boxes share tiles if their widths are within this factor, as those of people and lorries are.
+_ALIKE = 32
 # Rows of `_Scene.traits`.
 _REACH, _REACH_Z, _SIZE = range(3)
 _NO_LABELS = np.empty((0, 0), np.int64)
@@ -85,6 +90,7 @@ def suppress_boxes(
             np.empty((2, room + 256), np.int32),
         )
         tiles, ranks = tiles_cpu.allocate(size, real), np.empty((2, 2, size), np.int64)
+        tiles = tiles._replace(bounds=np.empty((8, tiles.bounds.shape[1]), real))
         _suppress(counter, tiles, scene, ranks, boxes, scores, score_bits, *arguments, keep, count)
 
     spread(work, threads_for(batch, 150 * batch * size))
@@ -169,9 +175,13 @@ def _arrange(
         if is_solid(boxes[i], measure):
             xyz[0, count], xyz[1, count] = boxes[i, 0], boxes[i, 1]
             xyz[2, count] = boxes[i, 2] if measure == VOLUME else 0
-            index[0, count] = i
+            xyz[3, count], index[0, count] = max(boxes[i, 3], boxes[i, 4]), i
             count += 1
-    tiles_cpu.sort(tiles, signed(0), count)
+    stop = signed(count)
+    while stop:
+        start = _move_widest_last(tiles, stop)
+        tiles_cpu.sort(tiles, start, stop)
+        stop = start
 
     share = 1 - threshold + _SLACK
     for tile in range(tiles_cpu.shape_of(count)[0]):
@@ -188,9 +198,28 @@ def _arrange(
             for slot in range(start, start + held):
                 reach = traits[_REACH_Z if axis == 2 else _REACH, slot]
                 low, high = min(low, xyz[axis, slot] - reach), max(high, xyz[axis, slot] + reach)
-            bounds[axis, tile], bounds[3 + axis, tile] = low, high
+            bounds[axis, tile], bounds[4 + axis, tile] = low, high
+        low, high = np.inf, 0.0
+        for slot in range(start, start + held):
+            low, high = min(low, traits[_SIZE, slot]), max(high, traits[_SIZE, slot])
+        bounds[3, tile], bounds[7, tile] = low, high
     tiles_cpu.bound_blocks(bounds, count)
     return count
+
+
+@inline
+def _move_widest_last(tiles: Tiles, stop: int) -> int:
+    """Among the slots up to `stop`, whose widths are in the spare row. Gives where they start."""
+    xyz, index, widest, start = tiles.xyz, tiles.index, 0.0, 0
+    for i in range(unsigned(stop)):
+        widest = max(widest, xyz[3, i])
+    for i in range(stop):
+        if xyz[3, i] < widest / _ALIKE:
+            for row in range(4):
+                xyz[row, i], xyz[row, start] = xyz[row, start], xyz[row, i]
+            index[0, i], index[0, start] = index[0, start], index[0, i]
+            start += 1
+    return start
 
 
 @inline
@@ -206,7 +235,10 @@ def _strike_out(
     xyz, traits, near_tiles, near = tiles.xyz, scene.traits, scene.near[0], scene.near[1]
     x, y, z = xyz[0, slot], xyz[1, slot], xyz[2, slot]
     reach, reach_z, size = traits[_REACH, slot], traits[_REACH_Z, slot], traits[_SIZE, slot]
-    low, high = (x - reach, y - reach, z - reach_z), (x + reach, y + reach, z + reach_z)
+    real, ratio = xyz.dtype.type, threshold - _SLACK
+    least, most = (size * ratio, size / ratio) if ratio > 0 else (0.0, np.inf)
+    low = (x - reach, y - reach, z - reach_z, real(least))
+    high = (x + reach, y + reach, z + reach_z, real(most))
     found = 0
     for hit in range(tiles_cpu.search(tiles, count, low, high, near_tiles)):
         tile = near_tiles[hit]
@@ -218,8 +250,7 @@ def _strike_out(
             dx, dy = load(xyz, (0, i)) - x, load(xyz, (1, i)) - y
             both, sizes = load(traits, (_REACH, i)) + reach, load(traits, (_SIZE, i))
             close = dx * dx + dy * dy <= both * both
-            # The IoU is also at most the ratio of the sizes.
-            close &= minimum(sizes, size) >= (threshold - _SLACK) * maximum(sizes, size)
+            close &= minimum(sizes, size) >= ratio * maximum(sizes, size)
             rivals = simd.bits(close)
             if len(scene.labels):
                 rivals &= simd.bits(load(scene.labels, i) == scene.labels[slot])

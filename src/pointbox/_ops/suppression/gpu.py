@@ -132,6 +132,8 @@ def _compare(
         near &= tl.where(theirs == mine, (1 << lane) - 1, -1)
         above = tl.zeros_like(near)
         if anywhere(near != 0):
+            near &= words(_alike(rivals, box, limit - 1e-4))
+        if anywhere(near != 0):
             others = turn(rivals)
             while anywhere(near != 0):
                 other, _lane = take_lowest(others, near)
@@ -143,6 +145,14 @@ def _compare(
             tl.store(table + (theirs * chunk + mine) * 32 + lane, above)
         theirs += _SHARES
     tl.store(covered + share * chunk + mine, word(suppressed))
+
+
+@triton.jit
+def _alike(rows, columns, ratio):
+    """The pairs whose sizes are within a ratio, which bounds their IoU. A huge box is near all."""
+    one = (rows.half_x * rows.half_y * rows.half_z)[:, None]
+    other = (columns.half_x * columns.half_y * columns.half_z)[None, :]
+    return (one >= ratio * other) & (other >= ratio * one)
 
 
 @Kernel
