@@ -123,8 +123,7 @@ def test_sampling_a_survey_keeps_millimetres_and_fields(run, ending):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_crop(run, device, monkeypatch):
-    monkeypatch.setattr(_crop, "_PAIRS", 150)  # so that the boxes go in several steps
+def test_crop(run, device):
     run(f"{CROP} --device {device}")
     run(f"crop scans/a.bin --boxes labels/a.csv --relative -o centred --device {device}")
     rows = index()
@@ -141,6 +140,44 @@ def test_crop(run, device, monkeypatch):
         assert int(row["points"]) == len(inside)
         if row["scan"] == "a.bin":
             assert_allclose(load(Path("centred", row["file"])), inside - [*box[:3], 0], atol=1e-6)
+
+
+def test_crop_with_boxes_that_outgrow_their_room(run, monkeypatch):
+    monkeypatch.setattr(_crop, "_SLOTS", 1)  # so that they go in several steps
+    sizes = np.random.default_rng(0).permutation(np.linspace(0.1, 11, 30))
+    io.write_boxes("nested.npy", np.outer(sizes, [0, 0, 0, 1, 1, 1, 0]))
+    run("crop scans/a.bin --boxes nested.npy -o out")
+    for row, size in zip(index(), sizes, strict=True):
+        inside = abs(cloud(0)[:, :3]).max(axis=1) < size / 2
+        assert_array_equal(load(Path("out", row["file"])), cloud(0)[inside])
+
+
+@pytest.mark.parametrize("ending", ["bin", "npy", "ply", "pcd", "laz", "csv", "xyz", "pts"])
+def test_sampling_what_crop_wrote(run, ending):
+    run(f"{CROP} --format {ending}")
+    assert "9 files done, in" in run("sample out -n 5 -o small")
+    assert "9 files done, in" in run("sample small -n 2 -o smaller --format npy")
+    assert [len(np.load(f"smaller/a_{name}.npy")) for name in ("0_Car", "2_Van")] == [2, 0]
+
+
+def test_a_link_to_itself_fails_at_most_itself(run):
+    Path("scans/loop").symlink_to("loop")
+    assert "3 files done" in run(SAMPLE)
+    Path("scans/loop.bin").symlink_to("loop.bin")
+    assert "3 done before, 1 failed" in run(SAMPLE, 1)
+
+
+def test_a_drive_of_tracking_labels_is_taken_frame_by_frame(run):
+    Path("calib.txt").write_text("R_rect 1 0 0 0 1 0 0 0 1\nTr_velo_cam 0 -1 0 0 0 0 -1 0 1 0 0 0")
+    rows = [f"{frame} 5 Car 0 0 0 1 2 3 4 2 2 4 0 1 0 0 0.5\n" for frame in (0, 1, 1, 2)]
+    Path("drive.txt").write_text("".join(rows))
+    options = "--boxes drive.txt --calibration calib.txt -o out"
+    assert "holds several frames" in run(f"crop scans/a.bin {options}", 1)
+    Path("scans/a.bin").rename("000001.bin")
+    run(f"crop 000001.bin {options}")
+    assert len(index()) == 2
+    run("nms drive.txt --calibration calib.txt --iou-threshold 0.5 -o kept.csv")
+    assert io.read_boxes("kept.csv").fields["frame"].tolist() == [0, 1, 2]
 
 
 def test_crop_with_the_boxes_beside_the_scans(run):
@@ -328,6 +365,25 @@ def test_the_same_command_finishes_a_stopped_job(run, sign, status):
     assert "2 files done, 1 done before" in run(CROP)
     assert contents("out") == contents("whole")
     assert os.listdir("out/.pointbox") == ["journal.sqlite"]
+
+
+# Its work never ends, and is deaf to signals, as a long kernel is.
+BUSY = """
+import os, signal, threading
+from pointbox.cli import _sample, main
+def endless(*arguments):
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    os.kill(os.getpid(), signal.SIGINT) if first.acquire(blocking=False) else None
+    threading.Event().wait()
+first, _sample.compute = threading.Lock(), endless
+raise SystemExit(main())
+"""
+
+
+@pytest.mark.parametrize("line", [SAMPLE, "sample scans/a.bin -n 20 -o out/a.bin"])
+def test_ctrl_c_does_not_wait_for_running_files(line):
+    stopped = python("-c", BUSY, *line.split())
+    assert (stopped.returncode, stopped.stderr, contents("out")) == (130, "", {})
 
 
 def test_processes_give_the_same_bytes(run, monkeypatch):

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from .. import __version__
 from . import _crop, _demo, _doctor, _nms, _run, _sample, _show
 from ._errors import EXPECTED, explain
+from ._workers import leave_threads
 
 __all__ = ["main"]
 
@@ -39,6 +40,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         _COMMANDS[arguments.command].run(arguments)
     except KeyboardInterrupt:
+        if argv is None:
+            leave_threads(130)
         return 130
     except BrokenPipeError:  # as in `pointbox demo | head`
         return 141

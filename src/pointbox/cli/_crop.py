@@ -9,30 +9,28 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
-
-from .. import points_in_boxes, points_in_boxes_all
+from .. import roipoint_pool3d
 from .._core.operator import Array
 from ..io._boxes import FORMATS as BOX_FORMATS
 from ..io._files import format_of, split_name
 from ..io._points import FORMATS, encode_points
-from ..io._records import BOX
 from ._device import compute
 from ._inputs import (
+    INDEX_COLUMNS,
     SCAN_FORMATS,
     add_calibration_option,
     add_columns_option,
     add_format_option,
     find_boxes,
     geometry,
-    read_boxes,
+    read_frame,
     read_scan,
 )
 from ._job import add_job_options, run_job
 from ._task import Create, NoTask, Result, Task
 
-_INDEX = ("file", "scan", "box", "label", "points", *BOX, "score")
-_PAIRS = 1 << 24  # of points and boxes, to test at once
+_SLOTS = 1 << 22  # for the boxes' points, to fill at once
+_GROWTH = 4  # of the room for a box that has filled its own
 _LABEL_LETTERS = 32
 
 
@@ -60,7 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
         path.stat()  # so that a mistyped name is one error, and not one a scan
     options = arguments.relative, arguments.format, arguments.columns
     work = Crop(*options, arguments.boxes, arguments.calibration, arguments.device)
-    run_job(work, arguments, _INDEX)
+    run_job(work, arguments, INDEX_COLUMNS)
 
 
 @dataclass(frozen=True)
@@ -89,11 +87,12 @@ class Crop:
         return place == self.boxes or any(source.with_suffix(f".{s}").exists() for s in scans)
 
     def __call__(self, task: Task, create: Create) -> Result:
-        cloud, boxes = read_scan(task.source, self.columns), read_boxes(*task.companions)
+        cloud = read_scan(task.source, self.columns)
+        boxes = read_frame(task.source, *task.companions)
         ending = self.format or format_of(task.source.name, FORMATS)
         scan = Path(task.name).with_name(task.source.name).as_posix()
-        rows = []
-        for number, inside in enumerate(self._members(geometry(cloud.xyz), geometry(boxes.boxes))):
+        rows: list[list[object]] = [[]] * len(boxes)
+        for number, inside in self._members(geometry(cloud.xyz), geometry(boxes.boxes)):
             box, points = boxes.boxes[number], cloud[inside]
             if self.relative:
                 moved = geometry(points.xyz) - box[:3]
@@ -103,17 +102,33 @@ class Crop:
             name = f"{task.name}_{number}_{_safe(str(label))}.{ending}"
             with create(name) as file:
                 encode_points(file, name, points, self.columns)
-            rows.append([name, scan, number, label, len(points), *box.tolist(), score])
+            rows[number] = [name, scan, number, label, len(points), *box.tolist(), score]
         notice = "" if any(row[4] for row in rows) else "no box holds any of its points."
         return Result(notice if rows else "it has no boxes.", rows)
 
-    def _members(self, xyz: Array, boxes: Array) -> Iterator[Array]:
-        """The indices of each box's points. A point may be in several boxes."""
-        held = np.flatnonzero(compute(self.device, points_in_boxes, xyz, boxes) >= 0)
-        xyz, step = xyz[held], max(_PAIRS // max(len(held), 1), 1)
-        for start in range(0, len(boxes), step):
-            inside = compute(self.device, points_in_boxes_all, xyz, boxes[start : start + step])
-            yield from (held[column] for column in inside.T)
+    def _members(self, xyz: Array, boxes: Array) -> Iterator[tuple[int, Array]]:
+        """Each box's number and the indices of its points. A point may be in several boxes.
+
+        Boxes start with room for twice an even share. Those that fill it try again with more.
+        """
+        left, room = list(range(len(boxes))), 2 * len(xyz) // max(len(boxes), 1) + 1
+        while left:
+            # Each step sorts the cloud, so it takes as many slots as make that worth while.
+            room, full = min(room, len(xyz)), []
+            step = max(_SLOTS, 3 * len(xyz)) // room
+            for numbers in (left[at : at + step] for at in range(0, len(left), step)):
+                listed = compute(self.device, _first_points, xyz, boxes[numbers], room)
+                for number, row in zip(numbers, listed, strict=True):
+                    count = row.argmax() + 1 if row[0] >= 0 else 0  # from there on they repeat
+                    if count == room < len(xyz):
+                        full.append(number)
+                    else:
+                        yield number, row[:count]
+            left, room = full, room * _GROWTH
+
+
+def _first_points(xyz: Array, boxes: Array, count: int) -> Array:
+    return roipoint_pool3d(xyz, None, boxes, count, return_indices=True).indices
 
 
 def _safe(label: str) -> str:

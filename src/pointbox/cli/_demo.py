@@ -18,8 +18,8 @@ import pointbox
 from .._core.dispatch import framework_of
 from .._core.operator import Array
 from .._scene import Floats, scatter_proposals, street_scene
+from ..plot._draw import Layer, check_picture, draw, save
 from ._device import Device, add_device_option, open_device
-from ._draw import Layer, check_picture, draw
 from ._errors import UserError
 from ._inputs import add_calibration_option, add_columns_option, read_boxes_of, read_scan
 
@@ -205,4 +205,5 @@ def _draw(
     ]
     held = np.array([len(np.unique(row)) for row in indices])
     fullest = np.lexsort([-kept[:, 3], -held])  # and of those the longest
-    draw(path, f"{name}, from above. No detector is involved.", layers, kept, kept[fullest[:2]])
+    title = f"{name}, from above. No detector is involved."
+    save(draw(title, layers, kept, kept[fullest[:2]]), path)

@@ -10,14 +10,18 @@ import numpy as np
 from .. import io
 from .._core.operator import Array
 from ..io._files import format_of, split_name
-from ..io._points import FORMATS
-from ._errors import UserError
+from ..io._points import FORMATS, decode_points, finite_points
+from ..io._records import BOX
+from ._errors import UserError, explain
 
 # Beside scans, a .txt file is more often labels or a README than points.
 SCAN_FORMATS = tuple(ending for ending in FORMATS if ending != "txt")
 _BOX_ENDINGS = (".boxes.csv", ".boxes.npy", ".label.txt", ".csv", ".tsv", ".npy", ".txt")
 _CALIBRATION_ENDINGS = (".calib.txt", ".txt")
 _LABELLED = {ending[1:] for ending in (*_BOX_ENDINGS, *_CALIBRATION_ENDINGS) if "." in ending[1:]}
+INDEX = "index.csv"
+INDEX_COLUMNS = ("file", "scan", "box", "label", "points", *BOX, "score")
+"""Those of the table that `crop` writes beside its clouds."""
 
 
 def at_least(least: int) -> Callable[[str], int]:
@@ -58,19 +62,39 @@ def add_format_option(parser: argparse.ArgumentParser, formats: Sequence[str]) -
     )
 
 
-def walk(folder: Path, formats: Collection[str], avoid: Collection[str]) -> Iterator[Path]:
-    """The files of these formats in and below a folder, less hidden ones and avoided folders."""
+def walk(
+    folder: Path,
+    formats: Collection[str],
+    avoid: Collection[str],
+    fail: Callable[[Path, str], None],
+) -> Iterator[Path]:
+    """The files of these formats in and below a folder, less hidden ones and avoided folders.
+
+    `fail` is told of each folder that cannot be listed.
+    """
     avoid = {*avoid, os.path.realpath(folder)}  # so that a link to a parent is no loop
     known = {*formats, *_LABELLED}  # scan.boxes.csv is no scan
-    with os.scandir(folder) as entries:
+    try:
+        entries = os.scandir(folder)
+    except OSError as error:
+        return fail(folder, explain(error))
+    with entries:
         for entry in entries:
             if entry.name.startswith("."):
                 continue
-            if entry.is_dir():
+            if os.path.isdir(entry):  # unlike the entry's own test, it survives a link to itself
                 if os.path.realpath(entry) not in avoid:
-                    yield from walk(Path(entry), formats, avoid)
+                    yield from walk(Path(entry), formats, avoid, fail)
             elif split_name(entry.name, known)[1] in formats:
                 yield Path(entry)
+
+
+def is_index(path: Path) -> bool:
+    """Whether a file is the table that `crop` writes. Its x, y and z are boxes, not points."""
+    if path.name != INDEX or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(256).startswith(",".join(INDEX_COLUMNS).encode())
 
 
 def renamed(name: str, formats: Collection[str], wanted: str | None) -> str:
@@ -107,10 +131,18 @@ def _companion(option: str, place: Path, stem: str, endings: Sequence[str], owne
     return found[0]
 
 
-def read_scan(path: Path, columns: int | None) -> io.Cloud:
-    """A cloud with at least one point."""
-    cloud = io.read_points(path, columns=columns)
-    if not len(cloud):
+def read_scan(path: Path, columns: int | None, may_be_empty: bool = False) -> io.Cloud:
+    """A cloud with at least one point or, if it `may_be_empty`, one that was written with none."""
+    if (
+        may_be_empty
+        and path.suffix.lower() == ".bin"
+        and path.is_file()
+        and not path.stat().st_size
+    ):
+        return io.Cloud(np.empty((0, 3), np.float32))
+    whole = decode_points(path, columns)
+    cloud = finite_points(whole)
+    if not len(cloud) and (len(whole) or not may_be_empty):
         raise UserError(f"{path}: it holds no finite point.")
     return cloud
 
@@ -123,9 +155,25 @@ def read_boxes(path: Path, calibration: Path | None = None) -> io.Boxes:
 def read_boxes_of(scan: Path, boxes: Path, calibration: Path | None) -> io.Boxes:
     """The boxes of a single scan."""
     stem = split_name(scan.name, FORMATS)[0]
-    return read_boxes(*find_boxes(scan, stem, boxes, calibration))
+    return read_frame(scan, *find_boxes(scan, stem, boxes, calibration))
+
+
+def frames_of(boxes: io.Boxes, calibration: Path | None = None) -> Array | None:
+    """Each box's frame if they are KITTI's tracking labels, which hold a whole drive."""
+    return boxes.fields.get("frame") if calibration else None
+
+
+def read_frame(scan: Path, path: Path, calibration: Path | None = None) -> io.Boxes:
+    """As `read_boxes`. Of a drive, it gives the frame whose number is the scan's name."""
+    boxes, stem = read_boxes(path, calibration), split_name(scan.name, FORMATS)[0]
+    frames = frames_of(boxes, calibration)
+    if frames is not None and stem.isdecimal():
+        return boxes[frames == int(stem)]
+    if frames is not None and len(set(frames)) > 1:
+        raise UserError(f"{path} holds several frames, so {scan.name} needs a number for a name.")
+    return boxes
 
 
 def geometry(array: Array) -> Array:
-    """Coordinates in a float type that holds them. The operators would take integers as float32."""
+    """Coordinates in a float type that holds them. The operators give integers float32 results."""
     return array if array.dtype == np.float32 else array.astype(np.float64)

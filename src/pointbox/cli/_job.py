@@ -4,7 +4,7 @@ import argparse
 import sqlite3
 from collections.abc import Collection, Sequence
 from concurrent.futures import BrokenExecutor, Future
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 
 from ..io._files import replacing, split_name
@@ -12,12 +12,12 @@ from ..io._table import write_rows
 from . import _ray, _workers
 from ._device import open_device
 from ._errors import EXPECTED, UserError, explain
+from ._inputs import INDEX
 from ._output import Output
 from ._plan import Plan
 from ._progress import Progress
 from ._task import Outcome, Task, Work
 
-_INDEX = "index.csv"
 _INDEXING = Task("", Path())  # the journal's name for writing it, which no input's task has
 
 
@@ -56,7 +56,9 @@ def run_one(work: Work, arguments: argparse.Namespace, formats: Collection[str])
     if output.exists() and any(map(output.samefile, [source, *task.companions])):
         raise UserError(f"{output} is an input, and would be lost. Give -o another name.")
     output.parent.mkdir(parents=True, exist_ok=True)
-    progress.succeed(source, work(task, lambda _: replacing(output)).notice)
+    with replacing(output) as file:
+        result = _workers.interruptibly(lambda: work(task, lambda _: nullcontext(file)))
+    progress.succeed(source, result.notice)
     progress.summarise(output)
     return True
 
@@ -119,7 +121,7 @@ class _Job:
     def _skip_finished(self, index: Sequence[str]) -> tuple[int, float]:
         """Check all outputs before any work. Gives the tasks left, and their seconds in Python."""
         if index:
-            self._output.check(_INDEX)
+            self._output.check(INDEX)
         else:
             for task, _ in self._plan:
                 self._output.check(task.name)
@@ -167,7 +169,7 @@ class _Job:
         return outcome.error
 
     def _write_index(self, columns: Sequence[str]) -> None:
-        with (self._output.drafts / _INDEX).open("wb") as file:
+        with (self._output.drafts / INDEX).open("wb") as file:
             write_rows(file, [columns])
             write_rows(file, self._output.rows())
-        self._output.publish(_INDEXING, "", Outcome(files=[(_INDEX, _INDEX)]))
+        self._output.publish(_INDEXING, "", Outcome(files=[(INDEX, INDEX)]))

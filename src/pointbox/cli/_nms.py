@@ -19,6 +19,7 @@ from ._inputs import (
     add_format_option,
     at_least,
     find_calibration,
+    frames_of,
     geometry,
     read_boxes,
     renamed,
@@ -87,6 +88,9 @@ class Nms:
             labels = None
             if found.labels is not None and not self.ignore_labels:
                 labels = np.unique(found.labels, return_inverse=True)[1]
+            if (frames := frames_of(found, *task.companions)) is not None:
+                frames = np.unique(frames, return_inverse=True)[1]
+                labels = frames if labels is None else frames * len(found) + labels
             arguments = geometry(found.boxes), geometry(found.scores), self.iou_threshold
             options = {"iou": self.iou, "labels": labels, "max_keep": self.max_keep}
             found = found[compute(self.device, nms3d, *arguments, **options)]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from ._errors import EXPECTED, UserError, explain
-from ._inputs import walk
+from ._inputs import is_index, walk
 from ._task import NoTask, Task, Work
 
 
@@ -22,9 +22,11 @@ class Plan:
             CREATE TABLE tasks (name BLOB PRIMARY KEY, task, stamp, done) WITHOUT ROWID;
             CREATE TABLE inputs (identity TEXT PRIMARY KEY) WITHOUT ROWID;
         """)
-        for source, relative in _sources(work, inputs, output):
+        for source, relative in _sources(work, inputs, output, fail):
             try:
                 stamp = self._note(source)
+                if is_index(source):
+                    continue
                 task = work.task(source, relative)
                 stamp += "".join(map(self._note, task.companions))
             except NoTask:
@@ -76,17 +78,19 @@ def _identity(status: os.stat_result) -> str:
     return f"{status.st_dev}:{status.st_ino}"
 
 
-def _sources(work: Work, inputs: Sequence[Path], output: Path) -> Iterator[tuple[Path, str]]:
+def _sources(
+    work: Work, inputs: Sequence[Path], output: Path, fail: Callable[[Path, str], None]
+) -> Iterator[tuple[Path, str]]:
     """Each input file, with its name within the folder that it was found in."""
     avoid = os.path.realpath(output)
     for path in inputs:
-        if not path.is_dir():
+        if not os.path.isdir(path):
             yield path, path.name
             continue
         if os.path.realpath(path) == avoid:
             raise UserError(f"{output} is an input folder. Give -o another.")
         source = None
-        for source in walk(path, work.formats, [avoid]):
+        for source in walk(path, work.formats, [avoid], fail):
             yield source, source.relative_to(path).as_posix()
         if source is None:
             endings = ", ".join(f".{ending}" for ending in work.formats)

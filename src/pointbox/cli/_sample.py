@@ -49,7 +49,7 @@ class Sample:
         return Task(renamed(relative, FORMATS, self.format), source)
 
     def __call__(self, task: Task, create: Create) -> Result:
-        cloud, notice = read_scan(task.source, self.columns), ""
+        cloud, notice = read_scan(task.source, self.columns, may_be_empty=True), ""
         if len(cloud) < self.count:
             notice = f"kept whole, with {len(cloud):,} of the {self.count:,} points asked for."
         else:

@@ -47,10 +47,37 @@ def local_workers(processes: bool) -> Iterator[Workers]:
         pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _prepare_process)
     else:
         pool = ThreadPoolExecutor(count)
-    try:
+    with _closing(pool):
         yield Workers(lambda *arguments: pool.submit(perform, *arguments), 2 * count)
+
+
+def interruptibly(work: Callable[[], _Item]) -> _Item:
+    """Do some work on another thread, since one that is within a kernel does not hear Ctrl-C."""
+    with _closing(ThreadPoolExecutor(1)) as pool:
+        return pool.submit(work).result()
+
+
+@contextmanager
+def _closing(pool: Executor) -> Iterator[Executor]:
+    """On Ctrl-C a pool's processes are killed. Its threads cannot be, and are left to run."""
+    others, wait = set(multiprocessing.active_children()), True
+    try:
+        yield pool
+    except KeyboardInterrupt:
+        for process in set(multiprocessing.active_children()) - others:
+            process.kill()
+        wait = isinstance(pool, ProcessPoolExecutor)
+        raise
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait, cancel_futures=True)
+
+
+def leave_threads(status: int) -> None:
+    """End the process now if Python would wait for a thread at its exit."""
+    if any(not thread.daemon for thread in threading.enumerate()[1:]):
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
 
 
 def _prepare_process() -> None:
