@@ -28,7 +28,7 @@ def planned(function: _Function) -> _Function:
         return function(*arguments, **options)
 
     # torch.compile keeps what it compiled, and counts its recompiles, by code object.
-    call.__code__ = call.__code__.replace(co_name=function.__name__)
+    call.__code__ = call.__code__.replace(co_name=function.__name__)  # type: ignore[attr-defined]
     return cast(_Function, call)
 
 

@@ -79,7 +79,8 @@ def _parse_header(header: bytes) -> tuple[str, list[_Element]]:
         kind = np.dtype((_TYPES | _OTHER_TYPES).get(word, word))
         if kind.kind not in "fiu" or encoding not in _ORDERS:
             raise ValueError(f"format {encoding!r} with the type {word!r}")
-        return kind.newbyteorder(_ORDERS[encoding])  # type: ignore[arg-type]
+        ordered: np.dtype[Any] = kind.newbyteorder(_ORDERS[encoding])  # type: ignore[arg-type]
+        return ordered
 
     for line in header.splitlines():
         match line.decode(errors="replace").split():

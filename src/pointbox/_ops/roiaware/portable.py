@@ -6,7 +6,7 @@ from typing import Any
 
 from ..._core.operator import Array
 from ..._geometry.portable.inside import is_inside, to_box_frame
-from ..._primitives.portable.arrays import at_least, chunks, namespace
+from ..._primitives.portable.arrays import at_least, chunks, device_of, namespace
 from ..._primitives.portable.segments import ranks, reduce_rows
 
 
@@ -22,7 +22,7 @@ def pool_cells(
     winners: Array,
     counts: Array,
 ) -> None:
-    xp, device = namespace(points), points.device
+    xp, device = namespace(points), device_of(points)
     for b in range(points.shape[0]):
         length = points.shape[1] if lengths is None else max(int(lengths[b]), 0)
         point, cell = _pairs(xp, points[b, :length], boxes[b], grid)
@@ -63,7 +63,7 @@ def pool_cells_backward(
 
 def cells_in_boxes(xp: Any, points: Array, boxes: Array, grid: Sequence[int]) -> Array:
     """Each point's cell in the box of the same row, counted along z first."""
-    cell = xp.zeros(points.shape[0], dtype=xp.int64, device=points.device)
+    cell = xp.zeros(points.shape[0], dtype=xp.int64, device=device_of(points))
     for axis, local in enumerate(to_box_frame(xp, points, boxes)):
         size = boxes[:, 3 + axis]
         steps = (local + size * 0.5) / (size / xp.full_like(size, grid[axis]))
@@ -74,7 +74,7 @@ def cells_in_boxes(xp: Any, points: Array, boxes: Array, grid: Sequence[int]) ->
 
 def _pairs(xp: Any, points: Array, boxes: Array, grid: Sequence[int]) -> tuple[Array, Array]:
     """The points in each box in turn, and their cells among those of all boxes."""
-    none = xp.zeros(0, dtype=xp.int64, device=points.device)
+    none = xp.zeros(0, dtype=xp.int64, device=device_of(points))
     found, cells = [none], [none]
     for (rows,) in chunks(points, boxes.shape[:1], points.shape[0]):
         box, point = xp.nonzero(is_inside(xp, points[None], boxes[rows, None]))

@@ -1,7 +1,7 @@
 """Reducing rows by index, and its gradient, in array code."""
 
 from ..._core.operator import Array
-from ..._primitives.portable.arrays import at_least, chunks, namespace
+from ..._primitives.portable.arrays import at_least, chunks, device_of, namespace
 from ..._primitives.portable.segments import reduce_rows
 
 
@@ -16,7 +16,7 @@ def scatter_rows(
 ) -> None:
     xp = namespace(features)
     batch, height, channels = features.shape
-    firsts = xp.arange(batch, device=features.device)[:, None] * size
+    firsts = xp.arange(batch, device=device_of(features))[:, None] * size
     keys = xp.where((indices >= 0) & (indices < size), firsts + indices, -1)
     rows = xp.reshape(winners, (batch * size, channels)) if reduce in ("max", "min") else None
     values = xp.reshape(features, (batch * height, channels))
@@ -29,7 +29,7 @@ def scatter_rows(
 def scatter_rows_backward(
     upstream: Array, indices: Array, winners: Array, counts: Array, reduce: str, gradient: Array
 ) -> None:
-    xp, device = namespace(upstream), upstream.device
+    xp, device = namespace(upstream), device_of(upstream)
     _, size, channels = upstream.shape
     if size == 0:
         gradient[...] = 0

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.operator import Array
-from ..._primitives.portable.arrays import all_finite, at_least, chunks, namespace
+from ..._primitives.portable.arrays import all_finite, at_least, chunks, device_of, namespace
 from ..._primitives.portable.segments import inverse, lexical_order, segments
 
 
@@ -25,7 +25,7 @@ def find_voxels(
     voxel: Array,
     count: Array,
 ) -> None:
-    xp, device = namespace(points), points.device
+    xp, device = namespace(points), device_of(points)
     cloud, clouds = _clouds(xp, points, lengths, offsets)
     xyz = xp.reshape(points[..., :3], (-1, 3))
     cell, inside = _cells(xp, xyz, low, size, shape)
@@ -60,7 +60,7 @@ def find_voxels(
 def fill_voxels(points: Array, *arguments: Any, find: Any = find_voxels) -> None:
     """`find` may be another back end's `find_voxels`. Nothing else here waits for the device."""
     *options, max_points, voxels, cells, counts, count = arguments
-    xp, device = namespace(points), points.device
+    xp, device = namespace(points), device_of(points)
     voxel = xp.empty(points.shape[:2], dtype=xp.int64, device=device)
     find(points, *options, False, cells, counts, voxel, count)
     order, starts, sizes = segments(xp, xp.reshape(voxel, (-1,)), counts.shape[0])
@@ -81,7 +81,7 @@ def sort_voxels(cells: Array, counts: Array, voxel: Array, count: Array, run: in
     if cells.shape[0] == 0:
         return
     xp = namespace(cells)
-    row, wide = xp.arange(cells.shape[0], device=cells.device), xp.astype(cells, xp.int64)
+    row, wide = xp.arange(cells.shape[0], device=device_of(cells)), xp.astype(cells, xp.int64)
     if run is None:
         cloud = xp.where(row < count, wide[:, 0] if cells.shape[1] == 4 else row * 0, 2**31 - 1)
     else:
@@ -96,7 +96,7 @@ def _clouds(
     xp: Any, points: Array, lengths: Array | None, offsets: Array | None
 ) -> tuple[Array, int]:
     """The cloud of each of the ``B * N`` points or -1, and the number of clouds."""
-    (batch, size, _), device = points.shape, points.device
+    (batch, size, _), device = points.shape, device_of(points)
     index = xp.arange(size, device=device)
     if offsets is not None:
         rising = xp.asarray(np.maximum.accumulate(offsets.tolist()), device=device)
@@ -113,10 +113,10 @@ def _cells(
     """Each point's int64 cell, and whether the grid has it."""
     xyz = xyz if xyz.dtype == xp.float64 else xp.astype(xyz, xp.float32)
     # As arrays, since PyTorch divides by a number by multiplying with its reciprocal.
-    corner, step = (xp.asarray(v, dtype=xyz.dtype, device=xyz.device) for v in (low, size))
+    corner, step = (xp.asarray(v, dtype=xyz.dtype, device=device_of(xyz)) for v in (low, size))
     floors = xp.floor((xyz - corner) / step)
     inside = (floors >= -(2.0**31)) & (floors < 2.0**31)
     cell = xp.astype(xp.where(inside, floors, 0.0), xp.int64)
     if shape:
-        inside &= (cell >= 0) & (cell < xp.asarray(shape, device=xyz.device))
+        inside &= (cell >= 0) & (cell < xp.asarray(shape, device=device_of(xyz)))
     return cell, xp.all(inside, axis=1)

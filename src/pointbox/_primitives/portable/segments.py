@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..._core.operator import Array
-from .arrays import at_least, chunks
+from .arrays import at_least, chunks, device_of
 
 
 class Segments(NamedTuple):
@@ -18,7 +18,7 @@ class Segments(NamedTuple):
 def segments(xp: Any, keys: Array, size: int) -> Segments:
     """Group elements by their keys from 0 to `size`. Others are in no group. This never waits."""
     order = xp.argsort(keys, stable=True)
-    edges = xp.searchsorted(keys[order], xp.arange(size + 1, device=keys.device))
+    edges = xp.searchsorted(keys[order], xp.arange(size + 1, device=device_of(keys)))
     return Segments(order, edges[:-1], edges[1:] - edges[:-1])
 
 
@@ -33,7 +33,7 @@ def lexical_order(xp: Any, columns: Sequence[Array]) -> Array:
 def inverse(xp: Any, order: Array) -> Array:
     """Each element's place in a permutation."""
     places = xp.empty_like(order)
-    places[order] = xp.arange(order.shape[0], device=order.device)
+    places[order] = xp.arange(order.shape[0], device=device_of(order))
     return places
 
 
