@@ -7,6 +7,7 @@ from ..._core import checks
 from ..._core.call import Call
 from ..._core.dispatch import planned
 from ..._core.operator import Array, Backward, Int32, Operator, Result
+from ..._core.typing import ArrayT, Input
 
 _MOST_CELLS = 2**24  # in one box
 _ALL_POINTS = 2**30
@@ -14,7 +15,7 @@ _ALL_POINTS = 2**30
 
 @planned
 def roiaware_pool3d(
-    points: Array,
+    points: Input[ArrayT],
     features: Array,
     boxes: Array,
     grid: Any,
@@ -22,7 +23,7 @@ def roiaware_pool3d(
     reduce: str = "max",
     max_points: int | None = None,
     lengths: Array | None = None,
-) -> Array:
+) -> ArrayT:
     """Reduce features over a grid in each box's own frame, as Part-A2 does.
 
     Along an axis of length d with n cells, a point at x from the box's centre is in cell

@@ -1,32 +1,55 @@
 """Reducing rows by index: the public function, its operator and its gradient."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Literal, overload
 
 from ..._core import checks
 from ..._core.call import Call
 from ..._core.dispatch import planned
 from ..._core.operator import Array, Backward, Int32, Operator, Result
+from ..._core.typing import ArrayT, Generic, Input, NamedTuple
 
 _MOST = 2**30  # kernels number the rows of one call in 32 bits
 
 
-class Scattered(NamedTuple):
+class Scattered(NamedTuple, Generic[ArrayT]):
     """The reduced rows, and which input row gave each extreme."""
 
-    reduced: Array
-    indices: Array
+    reduced: ArrayT
+    indices: ArrayT
 
 
+@overload
+def scatter_points(
+    features: Input[ArrayT],
+    indices: Array,
+    size: int,
+    *,
+    reduce: str = ...,
+    return_indices: Literal[False] = ...,
+) -> ArrayT: ...
+@overload
+def scatter_points(
+    features: Input[ArrayT],
+    indices: Array,
+    size: int,
+    *,
+    reduce: str = ...,
+    return_indices: Literal[True],
+) -> Scattered[ArrayT]: ...
+@overload
+def scatter_points(
+    features: Input[ArrayT], indices: Array, size: int, *, reduce: str = ..., return_indices: bool
+) -> ArrayT | Scattered[ArrayT]: ...
 @planned
 def scatter_points(
-    features: Array,
+    features: Input[ArrayT],
     indices: Array,
     size: int,
     *,
     reduce: str = "sum",
     return_indices: bool = False,
-) -> Any:
+) -> ArrayT | Scattered[ArrayT]:
     """Reduce the features that share an index, such as those of each voxel's points.
 
     It is the inverse of `gather_points`. Sums repeat bit for bit, on a GPU too. The gradient

@@ -1,12 +1,13 @@
 """Voxelisation: the public functions and their two operators."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..._core import checks
 from ..._core.call import Call
 from ..._core.dispatch import planned
 from ..._core.operator import Array, Operator, Result, Trim
+from ..._core.typing import ArrayT, Generic, Input, NamedTuple
 
 _MOST = 2**30  # kernels number the points and the voxels of one call in 32 bits
 _MOST_CELLS = 2**31  # along an axis
@@ -16,42 +17,42 @@ _BEYOND_INT32 = (
 )
 
 
-class Voxels(NamedTuple):
+class Voxels(NamedTuple, Generic[ArrayT]):
     """The occupied cells, how many points each holds, and each point's row among them."""
 
-    cells: Array
-    counts: Array
-    voxel: Array
+    cells: ArrayT
+    counts: ArrayT
+    voxel: ArrayT
 
 
-class PaddedVoxels(NamedTuple):
+class PaddedVoxels(NamedTuple, Generic[ArrayT]):
     """As `Voxels`, with the number of voxels in each cloud."""
 
-    cells: Array
-    counts: Array
-    voxel: Array
-    count: Array
+    cells: ArrayT
+    counts: ArrayT
+    voxel: ArrayT
+    count: ArrayT  # type: ignore[assignment]  # it hides `tuple.count`
 
 
-class HardVoxels(NamedTuple):
+class HardVoxels(NamedTuple, Generic[ArrayT]):
     """The first points of each occupied cell, the cells, and how many points each keeps."""
 
-    points: Array
-    cells: Array
-    counts: Array
+    points: ArrayT
+    cells: ArrayT
+    counts: ArrayT
 
 
-class PaddedHardVoxels(NamedTuple):
+class PaddedHardVoxels(NamedTuple, Generic[ArrayT]):
     """As `HardVoxels`, with the number of voxels in each cloud."""
 
-    points: Array
-    cells: Array
-    counts: Array
-    count: Array
+    points: ArrayT
+    cells: ArrayT
+    counts: ArrayT
+    count: ArrayT  # type: ignore[assignment]  # it hides `tuple.count`
 
 
 def voxelize(
-    points: Array,
+    points: Input[ArrayT],
     voxel_size: Any,
     bounds: Any = None,
     *,
@@ -59,7 +60,7 @@ def voxelize(
     max_voxels: int | None = None,
     lengths: Array | None = None,
     offsets: Array | None = None,
-) -> Voxels:
+) -> Voxels[ArrayT]:
     """Find the occupied cells of a grid, and the voxel of each point.
 
     A point's cell is ``floor((point - low) / voxel_size)``. The grid has
@@ -100,7 +101,7 @@ def voxelize(
 
 @planned
 def voxelize_padded(
-    points: Array,
+    points: Input[ArrayT],
     voxel_size: Any,
     bounds: Any,
     max_voxels: int,
@@ -108,7 +109,7 @@ def voxelize_padded(
     order: str = "first",
     lengths: Array | None = None,
     offsets: Array | None = None,
-) -> PaddedVoxels:
+) -> PaddedVoxels[ArrayT]:
     """`voxelize` with fixed shapes, so it never waits and can be compiled and captured.
 
     Returns:
@@ -130,7 +131,7 @@ def voxelize_padded(
 
 
 def hard_voxelize(
-    points: Array,
+    points: Input[ArrayT],
     voxel_size: Any,
     bounds: Any,
     max_points: int,
@@ -138,7 +139,7 @@ def hard_voxelize(
     *,
     lengths: Array | None = None,
     offsets: Array | None = None,
-) -> HardVoxels:
+) -> HardVoxels[ArrayT]:
     """Collect the first points of each occupied cell, as PointPillars and SECOND take them.
 
     Cells are those of `voxelize`, in the order in which the points first meet them. Once a cloud
@@ -177,7 +178,7 @@ def hard_voxelize(
 
 @planned
 def hard_voxelize_padded(
-    points: Array,
+    points: Input[ArrayT],
     voxel_size: Any,
     bounds: Any,
     max_points: int,
@@ -185,7 +186,7 @@ def hard_voxelize_padded(
     *,
     lengths: Array | None = None,
     offsets: Array | None = None,
-) -> PaddedHardVoxels:
+) -> PaddedHardVoxels[ArrayT]:
     """`hard_voxelize` with fixed shapes, so it never waits and can be compiled and captured.
 
     Returns:
