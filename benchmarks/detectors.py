@@ -16,6 +16,11 @@ CONFIGS = {
     "VoteNet": "votenet/votenet_8xb8_scannet-3d.py",
     "3DSSD": "3dssd/3dssd_4xb4_kitti-3d-car.py",
 }
+VOXEL_CONFIGS = {
+    "PointPillars": "pointpillars/pointpillars_hv_secfpn_8xb6-160e_kitti-3d-3class.py",
+    "PointPillars-dynamic": "dynamic_voxelization/pointpillars_dv_secfpn_8xb6-160e_kitti-3d-car.py",
+    "CenterPillars": "centerpoint/centerpoint_pillar02_second_secfpn_8xb4-cyclic-20e_nus-3d.py",
+}
 
 
 class Detector:
@@ -28,7 +33,8 @@ class Detector:
         from mmengine.optim import build_optim_wrapper
 
         init_default_scope("mmdet3d")
-        config = Config.fromfile(Path(mmdet3d.__file__).parent / ".mim" / "configs" / CONFIGS[name])
+        folder = Path(mmdet3d.__file__).parent / ".mim" / "configs"
+        config = Config.fromfile(folder / (CONFIGS | VOXEL_CONFIGS)[name])
         seed()
         self.model = MODELS.build(config.model).to(device)
         self.optimiser = build_optim_wrapper(self.model, config.optim_wrapper)
@@ -59,7 +65,7 @@ def seed() -> None:
 
 
 def make_batch(clouds: Array, boxes: Array, label: int, frame: str = "lidar") -> dict[str, Any]:
-    """``(B, N, 4)`` clouds as a data loader gives them. All have the same pointbox boxes."""
+    """``(B, N, F)`` clouds as a data loader gives them. All have the same pointbox boxes."""
     import torch
     from mmdet3d.structures import Det3DDataSample, PointData, get_box_type
     from mmengine.structures import InstanceData
@@ -69,7 +75,7 @@ def make_batch(clouds: Array, boxes: Array, label: int, frame: str = "lidar") ->
         Det3DDataSample(
             metainfo={"box_type_3d": kind, "box_mode_3d": mode},
             gt_instances_3d=InstanceData(
-                bboxes_3d=kind(torch.tensor(boxes), origin=(0.5, 0.5, 0.5)),
+                bboxes_3d=kind(torch.tensor(boxes), boxes.shape[1], origin=(0.5, 0.5, 0.5)),
                 labels_3d=torch.full((len(boxes),), label),
             ),
             gt_pts_seg=PointData(),

@@ -148,10 +148,10 @@ def test_the_sampler_agrees_with_mmcvs_own(options):
 
 
 def test_an_operator_that_pointbox_lacks_names_itself():
-    from mmcv.ops import Voxelization
+    from mmcv.ops import convex_iou
 
-    with pytest.raises(NotImplementedError, match=r"mmcv\._ext\.hard_voxelize_forward"):
-        Voxelization([1, 1, 1], [0, 0, 0, 9, 9, 9], 5)(torch.zeros(4, 4))
+    with pytest.raises(NotImplementedError, match=r"mmcv\._ext\.convex_iou"):
+        convex_iou(torch.zeros(4, 18), torch.zeros(4, 8))
 
 
 def test_mmcv_reports_its_operators_as_present():

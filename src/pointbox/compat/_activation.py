@@ -18,6 +18,7 @@ CLIENTS = {
     "mmcv": "._mmcv.hooks",
     "open3d": "._open3d.hooks",
     "openpcdet": "._openpcdet.hooks",
+    "torch_scatter": "._torch_scatter.hooks",
 }
 
 _VARIABLE = "_POINTBOX_CLIENTS"  # read by _startup/sitecustomize.py
@@ -32,7 +33,7 @@ def activate(name: str) -> None:
     A library that pointbox supplies whole replaces an installed one only if it is named here.
 
     Args:
-        name: ``"mmcv"``, ``"open3d"`` or ``"openpcdet"``.
+        name: ``"mmcv"``, ``"open3d"``, ``"openpcdet"`` or ``"torch_scatter"``.
 
     Raises:
         RuntimeError: The library's operators have been imported already.

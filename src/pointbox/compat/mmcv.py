@@ -6,6 +6,7 @@ They take PyTorch tensors on any device, and need no mmcv.
 from ._mmcv.focal_loss import SigmoidFocalLoss, sigmoid_focal_loss
 from ._mmcv.layers import GroupAll, PointsSampler, QueryAndGroup
 from ._mmcv.membership import (
+    RoIAwarePool3d,
     RoIPointPool3d,
     points_in_boxes_all,
     points_in_boxes_cpu,
@@ -30,13 +31,17 @@ from ._mmcv.points import (
     three_nn,
 )
 from ._mmcv.suppression import nms, nms3d, nms3d_normal, nms_bev, nms_normal_bev, nms_rotated
+from ._mmcv.voxels import DynamicScatter, Voxelization, dynamic_scatter, voxelization
 
 __all__ = [
+    "DynamicScatter",
     "GroupAll",
     "PointsSampler",
     "QueryAndGroup",
+    "RoIAwarePool3d",
     "RoIPointPool3d",
     "SigmoidFocalLoss",
+    "Voxelization",
     "ball_query",
     "box_iou_rotated",
     "boxes_iou3d",
@@ -44,6 +49,7 @@ __all__ = [
     "boxes_overlap_bev",
     "diff_iou_rotated_2d",
     "diff_iou_rotated_3d",
+    "dynamic_scatter",
     "furthest_point_sample",
     "furthest_point_sample_with_dist",
     "gather_points",
@@ -61,4 +67,5 @@ __all__ = [
     "sigmoid_focal_loss",
     "three_interpolate",
     "three_nn",
+    "voxelization",
 ]

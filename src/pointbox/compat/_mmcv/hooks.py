@@ -24,9 +24,12 @@ _WRAPPERS = {
     "nms": ["nms", "nms_rotated"],
     "points_in_boxes": ["points_in_boxes_all", "points_in_boxes_cpu", "points_in_boxes_part"],
     "points_sampler": ["PointsSampler"],
+    "roiaware_pool3d": ["RoIAwarePool3d"],
     "roipoint_pool3d": ["RoIPointPool3d"],
+    "scatter_points": ["dynamic_scatter", "DynamicScatter"],
     "three_interpolate": ["three_interpolate"],
     "three_nn": ["three_nn"],
+    "voxelize": ["voxelization", "Voxelization"],
 }
 
 

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 import pointbox
 
+from ..._core import checks
 from .._pointnet import cast, constant, expect
 
 
@@ -46,6 +47,37 @@ def pool(points: Tensor, features: Tensor, boxes: Tensor, count: int) -> tuple[T
     """What `RoIPointPool3d` computes."""
     pooled, empty = pointbox.roipoint_pool3d(points, features, _centred(boxes, points), count)
     return pooled, empty.int()
+
+
+class RoIAwarePool3d(nn.Module):
+    """Reduces features over a grid of `out_size` cells in each box, by "max" or "avg".
+
+    A cell uses its first ``max_pts_per_voxel - 1`` points.
+    """
+
+    def __init__(
+        self, out_size: int | tuple[int, ...], max_pts_per_voxel: int = 128, mode: str = "max"
+    ) -> None:
+        super().__init__()
+        self.out_size = out_size
+        self.max_pts_per_voxel = checks.integer("max_pts_per_voxel", max_pts_per_voxel, 2)
+        self.mode = ("max", "avg").index(checks.choice("mode", mode, ("max", "avg")))
+
+    def forward(self, rois: Tensor, pts: Tensor, pts_feature: Tensor) -> Tensor:
+        """``(M, 7)``, ``(N, 3)`` and ``(N, C)`` give ``(M, x, y, z, C)``."""
+        pooled: Tensor = pointbox.roiaware_pool3d(
+            *(pts, pts_feature, centred_rois(rois, pts), self.out_size),
+            reduce=("max", "mean")[self.mode],
+            max_points=self.max_pts_per_voxel - 1,
+        )
+        return pooled
+
+
+def centred_rois(rois: Tensor, points: Tensor) -> Tensor:
+    """One scene's boxes, with z at the centre."""
+    expect("pts", points, "N", 3)
+    expect("rois", rois, "M", 7)
+    return _centred(rois[None], points[None])[0]
 
 
 def _centred(boxes: Tensor, points: Tensor) -> Tensor:

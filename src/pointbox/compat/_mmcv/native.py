@@ -6,19 +6,25 @@ The caller allocates the results, and passes sizes that the tensors tell anyway.
 import torch
 from torch import Tensor
 
-from .. import _pointnet
+import pointbox
+
+from .. import _pointnet, _roiaware
 from .._buffers import add_gradient, fill, fill_kept, fill_nearest
-from . import focal_loss, membership, overlap, points, suppression
+from . import focal_loss, membership, overlap, points, suppression, voxels
 
 __all__ = [
     "ball_query_forward",
     "box_iou_rotated",
+    "dynamic_point_to_voxel_backward",
+    "dynamic_point_to_voxel_forward",
+    "dynamic_voxelize_forward",
     "furthest_point_sampling_forward",
     "furthest_point_sampling_with_dist_forward",
     "gather_points_backward",
     "gather_points_forward",
     "group_points_backward",
     "group_points_forward",
+    "hard_voxelize_forward",
     "iou3d_boxes_overlap_bev_forward",
     "iou3d_nms3d_forward",
     "iou3d_nms3d_normal_forward",
@@ -28,6 +34,8 @@ __all__ = [
     "points_in_boxes_all_forward",
     "points_in_boxes_cpu_forward",
     "points_in_boxes_part_forward",
+    "roiaware_pool3d_backward",
+    "roiaware_pool3d_forward",
     "roipoint_pool3d_forward",
     "sigmoid_focal_loss_backward",
     "sigmoid_focal_loss_forward",
@@ -121,6 +129,61 @@ def roipoint_pool3d_forward(xyz: T, boxes: T, features: T, out: T, empty: T) -> 
     pooled, flags = membership.pool(xyz, features, boxes, out.shape[2])
     fill(out, pooled)
     fill(empty, flags)
+
+
+def roiaware_pool3d_forward(
+    rois: T, xyz: T, features: T, argmax: T, lists: T, out: T, pool_method: int
+) -> None:
+    boxes = membership.centred_rois(rois, xyz)
+    _roiaware.forward(boxes, boxes, xyz, features, argmax, lists, out, pool_method)
+
+
+def roiaware_pool3d_backward(lists: T, argmax: T, upstream: T, out: T, pool_method: int) -> None:
+    _roiaware.backward(lists, argmax, upstream, out, pool_method)
+
+
+def hard_voxelize_forward(
+    cloud: T,
+    size: T,
+    bounds: T,
+    out: T,
+    cells: T,
+    counts: T,
+    count: T,
+    max_points: int,
+    max_voxels: int,
+    NDim: int = 3,
+    deterministic: bool = True,
+) -> None:
+    found = pointbox.hard_voxelize(cloud, size, bounds, max_points, max_voxels)
+    rows = found.cells.shape[0]
+    out[:rows], cells[:rows], counts[:rows] = found.points, found.cells.flip(1), found.counts
+    count.fill_(rows)
+
+
+def dynamic_voxelize_forward(cloud: T, size: T, bounds: T, out: T, NDim: int = 3) -> None:
+    fill(out, voxels.voxelization(cloud, size, bounds, -1, -1))
+
+
+def dynamic_point_to_voxel_forward(features: T, cells: T, reduce_type: str) -> list[T]:
+    reduced, found, voxel, counts = voxels.scatter(features.detach(), cells, reduce_type)
+    return [reduced, found, voxel.int(), counts.int()]
+
+
+@torch.no_grad()
+def dynamic_point_to_voxel_backward(
+    out: T, upstream: T, features: T, reduced: T, voxel: T, counts: T, reduce_type: str
+) -> None:
+    shares = upstream / counts[:, None] if reduce_type == "mean" else upstream
+    shares = pointbox.gather_points(shares, voxel)
+    if reduce_type == "max":
+        ties = (pointbox.gather_points(reduced, voxel) == features).half()
+        _, first = pointbox.scatter_points(
+            ties, voxel, len(reduced), reduce="max", return_indices=True
+        )
+        own = torch.arange(len(voxel), device=voxel.device)[:, None]
+        shares = shares.where((pointbox.gather_points(first, voxel) == own) & (ties > 0), 0)
+    fill(out, shares)
 
 
 def points_in_boxes_part_forward(boxes: T, xyz: T, out: T) -> None:

@@ -21,12 +21,11 @@ HOOKS = Hooks(
         "pcdet.ops.iou3d_nms.iou3d_nms_cuda": copy_from("._openpcdet.iou3d_nms"),
         "pcdet.ops.pointnet2.pointnet2_batch.pointnet2_batch_cuda": copy_from("._openpcdet.batch"),
         "pcdet.ops.pointnet2.pointnet2_stack.pointnet2_stack_cuda": copy_from("._openpcdet.stack"),
-        "pcdet.ops.roiaware_pool3d.roiaware_pool3d_cuda": copy_from(
-            "._openpcdet.membership", "points_in_boxes_cpu", "points_in_boxes_gpu"
-        ),
+        "pcdet.ops.roiaware_pool3d.roiaware_pool3d_cuda": copy_from("._openpcdet.roiaware"),
         "pcdet.ops.roipoint_pool3d.roipoint_pool3d_cuda": copy_from(
             "._openpcdet.membership", "forward"
         ),
         "pcdet.version": _version,
-    }
+    },
+    needs=["torch_scatter"],
 )

@@ -7,24 +7,24 @@ import pointbox
 from .._buffers import fill
 
 # How far past a box's four sides a point still counts as inside.
-_GPU_MARGIN, _CPU_MARGIN = 1e-5, 1e-2
+GPU_MARGIN, _CPU_MARGIN = 1e-5, 1e-2
 
 
 def forward(xyz: Tensor, boxes: Tensor, features: Tensor, out: Tensor, empty: Tensor) -> None:
-    pooled = pointbox.roipoint_pool3d(xyz, features, _widened(boxes, _GPU_MARGIN), out.shape[2])
+    pooled = pointbox.roipoint_pool3d(xyz, features, widened(boxes, GPU_MARGIN), out.shape[2])
     fill(out, pooled.pooled)
     fill(empty, pooled.empty)
 
 
 def points_in_boxes_gpu(boxes: Tensor, xyz: Tensor, out: Tensor) -> None:
-    fill(out, pointbox.points_in_boxes(xyz, _widened(boxes, _GPU_MARGIN)))
+    fill(out, pointbox.points_in_boxes(xyz, widened(boxes, GPU_MARGIN)))
 
 
 def points_in_boxes_cpu(boxes: Tensor, xyz: Tensor, out: Tensor) -> None:
-    fill(out, pointbox.points_in_boxes_all(xyz, _widened(boxes, _CPU_MARGIN)).T)
+    fill(out, pointbox.points_in_boxes_all(xyz, widened(boxes, _CPU_MARGIN)).T)
 
 
-def _widened(boxes: Tensor, margin: float) -> Tensor:
+def widened(boxes: Tensor, margin: float) -> Tensor:
     """Empty boxes, with which OpenPCDet pads its batches, stay empty."""
     boxes = boxes.detach().clone()
     sides = boxes[..., 3:5]
