@@ -219,7 +219,9 @@ def test_whole_numbers_that_are_coordinates(file, rows):
     assert_array_equal(read_points(path).xyz, np.loadtxt(path)[:, :3])
 
 
-@pytest.mark.parametrize("cell", ["9007199254740993", "+1700000000123456789", "-" + "9" * 25])
+@pytest.mark.parametrize(
+    "cell", ["9007199254740993", "+1700000000123456789", "-" + "9" * 25 + ".0"]
+)
 @pytest.mark.parametrize("gap", ["", "nan"])
 def test_long_identifiers_beside_a_gap(file, cell, gap):
     cloud = read_points(file("a.csv", f"x,y,z,id\n1,2,3,{cell}\n4,5,6,{gap}\n"))
@@ -371,6 +373,10 @@ WRONG = {
     "counted.pts": ("3\n1 2 3\n4 5 6\n", "counts 3 rows, and has 2"),
     "grid.asc": ("ncols 3\nnrows 2\n1 2 3\n4 5 6\n", "Esri grid"),
     "numbered.csv": ("0,1,2\n7,8,9\n", "a point or the header that pandas writes"),
+    "pandas_ids.csv": (
+        "0,1,2,3\n1.0,5.5,2.0,3.0\n2.0,4.5,5.0,6.0\n3.0,1.5,1.0,1.0\n",
+        "like an ID",
+    ),
     "ids.csv": ("104,1.5,2.5,3\n17,4.5,5.5,6\n", "looks like an ID"),
     "stations.xyz": ("P1 1 2 3\nP2 4 5 6\n", "looks like an ID"),
     "savetxt.xyz": ("1e0 5 2 3\n2e0 4 5 6\n3e0 1 1 1\n", "looks like an ID"),

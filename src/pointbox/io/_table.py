@@ -20,7 +20,7 @@ _CHUNK = 4096
 _MAX_COLUMNS = 1024
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 # An identifier that a float would spoil: 007, or one of more digits than it has.
-_CODE = re.compile(r"\0(0\d|[-+\N{MINUS SIGN}]?\d{16,}\0)")
+_CODE = re.compile(r"\0(0\d|[-+\N{MINUS SIGN}]?\d{16,}(\.0*)?\0)")
 
 
 @contextmanager

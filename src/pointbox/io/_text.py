@@ -45,14 +45,15 @@ def _below_numbered_header(top: Sequence[str], layout: Layout) -> Layout | None:
     """pandas names an array's columns 0, 1, 2 and so on, after the column of its own index."""
     start, delimiter, names, _ = layout
     first, *rows = filter(None, (split(line, delimiter) for line in top[start:]))
-    if first[1:4] == ["0", "1", "2"] and not is_number(first[0]) and _are_floats(rows, 1):
+    indexed = first[1:4] == ["0", "1", "2"] and not is_number(first[0])
+    if indexed and (not first[0] or _are_floats(rows, 1)):
         return Layout(start + 1, delimiter, ["index", *names[:-1]], named=True)
     numbered = (cell == str(place) or not is_number(cell) for place, cell in enumerate(first))
     if first[:3] != ["0", "1", "2"] or not all(numbered) or not rows:
         return None
     if _are_floats(rows, 0):
         names[3:] = [n if is_number(c) else c for n, c in zip(names[3:], first[3:], strict=True)]
-        return Layout(start + 1, delimiter, names, named=True)
+        return Layout(start + 1, delimiter, names, named=not all(map(is_number, first)))
     if delimiter == " ":
         return None
     raise FormatError(
