@@ -124,15 +124,15 @@ def _merge(walk: Walk, found: int, listed: int, shell: Any) -> int:
     """Sort the listed points in among the best, and give their joint number."""
     keys, index, ranks = walk.keys, walk.index, walk.ranks
     target = _RANKED if found else _BEST
-    if shell is None:
-        _rank(keys[_LISTED], listed, ranks)
-        _place(walk, listed, target)
-    elif listed <= _ENOUGH + TILE:
-        _rank(index[_LISTED], listed, ranks)
-        _place(walk, listed, target)
-    else:
+    if shell is not None and listed > _ENOUGH + TILE:
         simd.copy(index, (target, 0), index, (_LISTED, 0), listed)
         sort_indices(index[target], listed, index[_LISTED], ranks[0])
+    else:
+        if shell is None:
+            _rank(keys[_LISTED], listed, ranks)
+        else:
+            _rank(index[_LISTED], listed, ranks)
+        _place(walk, listed, target)
 
     old, new = found, listed if found else 0
     while new:  # from the back, so that nothing is overwritten before it has moved
