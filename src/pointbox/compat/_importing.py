@@ -31,6 +31,8 @@ class Hooks(MetaPathFinder):
         stand_ins: Each fills a new module in place of a compiled one, which need not exist. Names
             that it leaves out come from the compiled module, or else raise when they are called.
             The new module's ``_compiled`` is the compiled one, or None.
+        replacements: Each fills a new module in place of one of the client's own, which is never
+            run. They serve even where the GPU kernels cannot, so they must need none.
         packages: Each is supplied where it is missing, and replaces an installed one if `named`.
         needs: Other clients that this one imports. They are activated with it, but not `named`.
         named: The user asked for this client by name.
@@ -38,6 +40,7 @@ class Hooks(MetaPathFinder):
 
     patches: Mapping[str, Hook] = field(default_factory=dict)
     stand_ins: Mapping[str, Hook] = field(default_factory=dict)
+    replacements: Mapping[str, Hook] = field(default_factory=dict)
     packages: Sequence[Package] = ()
     needs: Sequence[str] = ()
     named: bool = field(default=False, init=False)
@@ -46,11 +49,13 @@ class Hooks(MetaPathFinder):
     def modules(self) -> list[str]:
         """Every module whose import these hooks may change."""
         whole = [name for package in self.packages for name in (package.name, *package.hidden_from)]
-        return [*self.patches, *self.stand_ins, *whole]
+        return [*self.patches, *self.stand_ins, *self.replacements, *whole]
 
     def missed(self, named: bool) -> list[str]:
         """The modules that have been imported, and that activating would have changed."""
-        names = [] if self in sys.meta_path else [*self.patches, *self.stand_ins]
+        names = (
+            [] if self in sys.meta_path else [*self.patches, *self.stand_ins, *self.replacements]
+        )
         for package in self.packages if named and not self.named else ():
             names += [*package.hidden_from, *([] if _is_supplied(package) else [package.name])]
         return [name for name in names if sys.modules.get(name)]
@@ -66,6 +71,8 @@ class Hooks(MetaPathFinder):
         if name in self.stand_ins:
             loader = _StandIn(self._original(name, path), self._stand_in)
             return ModuleSpec(name, loader, origin="pointbox")
+        if name in self.replacements:
+            return ModuleSpec(name, _Replacement(self.replacements[name]), origin="pointbox")
         hidden = [p.name for p in self.packages if name in p.hidden_from and self._hides(p)]
         spec = self._original(name, path) if hidden or name in self.patches else None
         if spec and spec.loader and hidden:
@@ -144,6 +151,14 @@ class _Wrapped(Loader):
     def exec_module(self, module: ModuleType) -> None:
         with self._block(module):
             self._loader.exec_module(module)
+
+
+class _Replacement(Loader):
+    def __init__(self, hook: Hook) -> None:
+        self._hook = hook
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._hook(module)
 
 
 class _StandIn(Loader):

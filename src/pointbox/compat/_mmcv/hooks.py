@@ -43,4 +43,7 @@ def _extension(module: ModuleType) -> None:
 HOOKS = Hooks(
     patches={f"mmcv.ops.{file}": copy_from(".mmcv", *names) for file, names in _WRAPPERS.items()},
     stand_ins={"mmcv._ext": _extension},
+    replacements={
+        "mmdet3d.evaluation.functional.kitti_utils.rotate_iou": copy_from("._rotate_iou")
+    },
 )

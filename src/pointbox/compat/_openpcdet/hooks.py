@@ -27,5 +27,9 @@ HOOKS = Hooks(
         ),
         "pcdet.version": _version,
     },
+    replacements={
+        "pcdet.datasets.kitti.kitti_object_eval_python.rotate_iou": copy_from("._rotate_iou"),
+        "pcdet.datasets.once.once_eval.iou_utils": copy_from("._rotate_iou"),
+    },
     needs=["torch_scatter"],
 )
