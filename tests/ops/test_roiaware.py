@@ -61,9 +61,9 @@ def test_gradients(ops, reduce):
 @pytest.mark.needs("torch")
 def test_small_queues_and_boxes_that_take_turns(ops, monkeypatch):
     pytest.importorskip("triton")
-    for name, value in {"_SCAN": 64, "_QUEUE": 64, "_MOST_PROGRAMS": 2}.items():
+    for name, value in {"_CHUNK": 64, "_SCAN": 16, "_SHARES": 2, "_BOXES": 1}.items():
         monkeypatch.setattr(f"pointbox._ops.roiaware.gpu.{name}", value)
-    given = scene(140, 1, 2)
+    given = scene(140, 2, 2)
     got = ops.roiaware_pool3d(*given, 2, reduce="mean")
     assert_allclose(got, expected(*given, (2, 2, 2), "mean")[0], rtol=1e-6)
 

@@ -252,14 +252,19 @@ class Call:
 
     def run_trimmed(self, operator: Operator, *arguments: Any) -> Sequence[Array]:
         """As `run`, with the results cut as ``operator.trim`` says. It waits for the device."""
-        assert operator.trim
-        trimmed, count, advice, refusal = operator.trim
-        results = self.run(operator, *arguments)
-        length = self.framework.length(results[count], results[trimmed[0]].shape[0], advice)
-        if refusal and checks.known(length < 0):
-            raise ValueError(refusal)
-        head = getattr(self.framework, "head", _head)
-        return [head(r, length) if at in trimmed else r for at, r in enumerate(results)]
+        return trimmed(operator, self.run(operator, *arguments))
+
+
+def trimmed(operator: Operator, results: Sequence[Array]) -> Sequence[Array]:
+    """The second half of `Call.run_trimmed`, for a function whose first half is planned."""
+    assert operator.trim
+    cut, count, advice, refusal = operator.trim
+    framework = framework_of(results[count])
+    length = framework.length(results[count], results[cut[0]].shape[0], advice)
+    if refusal and checks.known(length < 0):
+        raise ValueError(refusal)
+    head = getattr(framework, "head", _head)
+    return [head(r, length) if at in cut else r for at, r in enumerate(results)]
 
 
 def _head(array: Array, length: Any) -> Array:

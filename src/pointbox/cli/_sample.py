@@ -1,10 +1,12 @@
-"""Reduce point clouds to well-spread points, by exact furthest point sampling.
+"""Reduce point clouds to well-spread points, by exact furthest point sampling or one to a voxel.
 
 Each output keeps its input's name, format and fields, and holds the points in the order picked. A
-cloud with fewer points is kept whole.
+cloud with fewer points than --count is kept whole.
 """
 
 import argparse
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,13 +24,32 @@ from ._inputs import (
 )
 from ._job import add_job_options, run_job, run_one
 from ._task import Create, Result, Task
+from ._thinning import Ratio, Rule, Spacing, Voxel
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-n", "--count", type=at_least(1), required=True, help="points to keep")
+    add = parser.add_mutually_exclusive_group(required=True).add_argument
+    add("-n", "--count", type=at_least(1), help="points to keep")
+    for flag, rule, most, name, text in (
+        ("--ratio", Ratio, 1, "SHARE", "the share of the points to keep, such as 0.1"),
+        ("--spacing", Spacing, math.inf, "DISTANCE", "stop before a pick this close to another"),
+        ("--voxel", Voxel, math.inf, "SIZE", "keep the first point in each cube of this size"),
+    ):
+        add(flag, dest="count", type=_positive(rule, most), metavar=name, help=text)
     add_job_options(parser, "point clouds", "a folder or, for one input, a file")
     add_format_option(parser, FORMATS)
     add_columns_option(parser)
+
+
+def _positive(rule: Callable[[float], Rule], most: float) -> Callable[[str], Rule]:
+    def number(text: str) -> Rule:
+        value = float(text)
+        if not 0 < value <= most or value == math.inf:
+            limit = f" and at most {most}" if most < math.inf else ""
+            raise argparse.ArgumentTypeError(f"needs a number above 0{limit}, got {text!r}")
+        return rule(value)
+
+    return number
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -39,7 +60,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 @dataclass(frozen=True)
 class Sample:
-    count: int
+    count: int | Rule
     format: str | None
     columns: int | None
     device: str = field(repr=False)
@@ -50,7 +71,11 @@ class Sample:
 
     def __call__(self, task: Task, create: Create) -> Result:
         cloud, notice = read_scan(task.source, self.columns, may_be_empty=True), ""
-        if len(cloud) < self.count:
+        if not isinstance(self.count, int):
+            cloud = (
+                cloud[self.count.pick(geometry(cloud.xyz), self.device)] if len(cloud) else cloud
+            )
+        elif len(cloud) < self.count:
             notice = f"kept whole, with {len(cloud):,} of the {self.count:,} points asked for."
         else:
             cloud = cloud[

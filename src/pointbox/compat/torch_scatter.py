@@ -142,7 +142,7 @@ def _segment(
 
 
 def _expanded(index: Tensor, src: Tensor) -> Tensor:
-    return index[(..., *[None] * (src.ndim - index.ndim))].expand(src.shape)
+    return index.view(index.shape + (1,) * (src.ndim - index.ndim)).expand(src.shape)
 
 
 def _reduce(
@@ -156,7 +156,8 @@ def _reduce(
     axes = [*outer, dim, *inner]
     before, after = ([src.shape[axis] for axis in group] for group in (outer, inner))
     rows = src.permute(axes).reshape(math.prod(before), length, math.prod(after))
-    keys = index.permute(axes)[(..., *[0] * len(inner))].reshape(rows.shape[:2])
+    firsts = (slice(None),) * (len(outer) + 1) + (0,) * len(inner)
+    keys = index.permute(axes)[firsts].reshape(rows.shape[:2])
 
     def restore(result: Tensor) -> Tensor:
         return result.view(*before, size, *after).movedim([*range(src.ndim)], axes).contiguous()

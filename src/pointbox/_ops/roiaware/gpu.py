@@ -1,8 +1,10 @@
-"""RoI-aware pooling on a GPU. A program owns every few cells of one box, so it needs no atomics.
+"""RoI-aware pooling on a GPU, with no atomics.
 
-It scans the points and queues those in its cells. It then takes the queue a group at a time. Within
-a group each point links to the one before it in its cell, and following those links by doubling
-reduces every cell at once. A cell's last point adds that to the result.
+1. `_search` has a program for each box and chunk of points. It lists those inside, and their cells.
+2. `_pool` has a warp for each share of a box's cells. It queues its own points from those lists,
+   and takes them a group at a time. Within a group each point links to the one before it in its
+   cell, and following those links by doubling reduces every cell at once. A cell's last point adds
+   that to the result.
 
 A program of the gradient owns some points, and takes the boxes in order.
 """
@@ -15,17 +17,16 @@ from torch import Tensor
 from ..._geometry.gpu.boxes import holds, load_container, localise
 from ..._geometry.gpu.points import load_points
 from ..._primitives.gpu.reduce import combine
-from ..._runtime.gpu.jit import Kernel, ceil_div, packed
+from ..._runtime.gpu.jit import Kernel, ceil_div, packed, power_of_two
 from ..._runtime.gpu.lanes import anywhere, divide, valid_rows
 
-_SCAN = 1024  # points tested in one step
-_QUEUE = 4096  # points that a program can queue
-_GROUP = 64  # queued points reduced in one step
+_CHUNK = 2048  # points of one program of `_search`
+_SHARES = 32  # of one box, at most: a power of two
+_SCAN = 256  # listed points that a warp sifts in one step. Its queue holds twice as many.
+_GROUP = 32  # queued points reduced in one step
 _COLUMNS = 16  # channels reduced in one step
-_WARPS = 4
-# A few boxes are shared among this many programs, to fill the GPU. Each repeats the scan. Many
-# boxes take turns, so that the queues stay small.
-_PROGRAMS, _MOST_SHARES, _MOST_PROGRAMS = 512, 8, 2048
+# Boxes take turns, so that the lists and queues stay small: at most so many, and pairs with points.
+_BOXES, _PAIRS = 512, 2**24
 _POINTS = 32  # of one program of the gradient
 
 
@@ -42,84 +43,119 @@ def pool_cells(
     counts: Tensor,
 ) -> None:
     (batch, size, width), (_, count, box_width) = points.shape, boxes.shape
-    shares = min(max(_PROGRAMS // (batch * count), 1), _MOST_SHARES, size // _SCAN + 1)
-    jobs = batch * count * shares
-    programs = min(jobs, _MOST_PROGRAMS)
-    queues = counts.new_empty(programs * 2 * _QUEUE, dtype=torch.int32)
-    _pool(
-        *(programs, points.contiguous(), features.contiguous(), boxes.contiguous()),
-        *(packed(lengths), queues, pooled, winners, counts, jobs, shares, size, count),
-        *(features.shape[2], width, box_width, *grid, max_points),
-        *(reduce, _SCAN, _QUEUE, _GROUP, _COLUMNS),
-        num_warps=_WARPS,
-        enable_fp_fusion=False,  # the gradient must find the same cells
-    )
+    points, features, boxes = points.contiguous(), features.contiguous(), boxes.contiguous()
+    lengths, chunks = packed(lengths), ceil_div(size, _CHUNK) or 1
+    cells = grid[0] * grid[1] * grid[2]
+    shares = min(_SHARES, power_of_two(cells))
+    step = min(batch * count, _BOXES, _PAIRS // (chunks * _CHUNK) or 1)
+    lists = counts.new_empty(step * chunks * (2 * _CHUNK + 1), dtype=torch.int32)
+    queues = lists.new_empty(step * shares * 4 * _SCAN)
+    for first in range(0, batch * count, step):
+        turn, sizes = min(step, batch * count - first), (first, size, count, chunks)
+        _search(
+            *(turn * chunks, lists, points, boxes, lengths),
+            *(*sizes, width, box_width, *grid, _CHUNK),
+            num_warps=8,
+            enable_fp_fusion=False,  # the gradient must find the same cells
+        )
+        _pool(
+            *(turn * shares, lists, queues, features, pooled, winners, counts, *sizes),
+            *(features.shape[2], cells, shares, max_points),
+            *(reduce, _CHUNK, _SCAN, _GROUP, _COLUMNS),
+            num_warps=1,
+        )
 
 
 @Kernel
-def _pool(
+def _search(
+    lists,
     points,
-    features,
     boxes,
     lengths,
-    queues,
-    pooled,
-    winners,
-    counts,
-    jobs: tl.int64,
-    shares: tl.int32,
+    first: tl.int64,
     size: tl.int32,
     count: tl.int32,
-    channels: tl.int32,
+    chunks: tl.int32,
     width: tl.int64,
     box_width: tl.int64,
     across_x: tl.int32,
     across_y: tl.int32,
     across_z: tl.int32,
+    CHUNK: tl.constexpr,
+):
+    """A list is its length, room for a chunk's points, and room for their cells."""
+    roi = first + tl.program_id(0) // chunks
+    scene, point = roi // count, tl.program_id(0) % chunks * CHUNK + tl.arange(0, CHUNK)
+    present = point < valid_rows(lengths, scene, size)
+    x, y, z, real = load_points(points + (scene * size + point) * width, present)
+    box = load_container(boxes + roi * box_width, True, 0.0)
+    inside = real & holds(box, x, y, z)
+    lists += tl.program_id(0).to(tl.int64) * (2 * CHUNK + 1)
+    hits = tl.sum(inside.to(tl.int32), 0)
+    tl.store(lists, hits)
+    if hits > 0:
+        place = lists + tl.cumsum(inside.to(tl.int32), 0)
+        tl.store(place, point, inside)
+        tl.store(place + CHUNK, _cell(box, x, y, z, (across_x, across_y, across_z)), inside)
+
+
+@Kernel
+def _pool(
+    lists,
+    queues,
+    features,
+    pooled,
+    winners,
+    counts,
+    first: tl.int64,
+    size: tl.int32,
+    count: tl.int32,
+    chunks: tl.int32,
+    channels: tl.int32,
+    cells: tl.int32,
+    shares: tl.int32,
     max_points: tl.int32,
     REDUCE: tl.constexpr,
+    CHUNK: tl.constexpr,
     SCAN: tl.constexpr,
-    QUEUE: tl.constexpr,
     GROUP: tl.constexpr,
     COLUMNS: tl.constexpr,
 ):
-    queue, grid = queues + tl.program_id(0) * 2 * QUEUE, (across_x, across_y, across_z)
-    cells, job = across_x * across_y * across_z, tl.program_id(0).to(tl.int64)
-    while job < jobs:
-        roi, share = job // shares, (job % shares).to(tl.int32)
-        scene = roi // count
-        cloud, rows = points + scene * size * width, features + scene * size * channels
-        won = winners + roi * cells * (channels if REDUCE == "max" else 1)
-        results = pooled + roi * cells * channels, won, counts + roi * cells
-        box = load_container(boxes + roi * box_width, True, 0.0)
-        top = share
-        while top < cells:
-            mine = top + shares * tl.arange(0, SCAN)
-            tl.store(results[2] + mine, 0, mine < cells)
-            top += shares * SCAN
-        length, done = valid_rows(lengths, scene, size), 0
-        while done < length:
-            queued = 0
-            while (done < length) & (queued <= QUEUE - SCAN):
-                point = done + tl.arange(0, SCAN)
-                x, y, z, real = load_points(cloud + point * width, point < length)
-                inside = real & holds(box, x, y, z)
-                place = queued + tl.cumsum(inside.to(tl.int32), 0) - 1
-                tl.store(queue + place, point, inside)
-                queued += tl.sum(inside.to(tl.int32), 0)
-                done += SCAN
-            tl.debug_barrier()
-            queued = _keep_own(queue, queued, cloud, width, box, grid, share, shares, QUEUE, SCAN)
-            top = 0
-            while top < queued:
-                place = top + tl.arange(0, GROUP)
-                member = tl.load(queue + place, place < queued, 0)
-                cell = tl.load(queue + QUEUE + place, place < queued, -1)
-                _take(member, cell, rows, channels, results, max_points, REDUCE, GROUP, COLUMNS)
-                top += GROUP
+    box, share = (tl.program_id(0) // shares).to(tl.int64), tl.program_id(0) % shares
+    roi, queue = first + box, queues + tl.program_id(0) * 4 * SCAN
+    lists += box * chunks * (2 * CHUNK + 1)
+    features += roi // count * size * channels
+    winners += roi * cells * (channels if REDUCE == "max" else 1)
+    results = pooled + roi * cells * channels, winners, counts + roi * cells
+    top = share
+    while top < cells:
+        mine = top + shares * tl.arange(0, 4 * GROUP)
+        tl.store(results[2] + mine, 0, mine < cells)
+        top += shares * 4 * GROUP
+    chunk, done = 0, 0
+    while chunk < chunks:
+        queued = 0
+        while (chunk < chunks) & (queued <= SCAN):
+            listed = lists + tl.cast(chunk, tl.int64) * (2 * CHUNK + 1)
+            hits, place = tl.load(listed), done + tl.arange(0, SCAN)
+            cell = tl.load(listed + 1 + CHUNK + place, place < hits, -1)
+            point = tl.load(listed + 1 + place, place < hits)
+            own = (cell >= 0) & ((cell & (shares - 1)) == share)
+            end = queue + queued + tl.cumsum(own.to(tl.int32), 0) - 1
+            tl.store(end, point, own)
+            tl.store(end + 2 * SCAN, cell, own)
+            queued += tl.sum(own.to(tl.int32), 0)
+            chunk += (done + SCAN >= hits).to(tl.int32)
+            done = tl.where(done + SCAN >= hits, 0, done + SCAN)
         tl.debug_barrier()
-        _finish(results, cells, channels, share, shares, REDUCE, 4 * GROUP, COLUMNS)
-        job += tl.num_programs(0)
+        top = 0
+        while top < queued:
+            slot = top + tl.arange(0, GROUP)
+            member = tl.load(queue + slot, slot < queued, 0)
+            home = tl.load(queue + 2 * SCAN + slot, slot < queued, -1)
+            _take(member, home, features, channels, results, max_points, REDUCE, GROUP, COLUMNS)
+            top += GROUP
+    _finish(results, cells, channels, share, shares, REDUCE, GROUP, COLUMNS)
 
 
 @triton.jit
@@ -132,28 +168,6 @@ def _cell(box, x, y, z, grid):
         steps = divide(local[axis] + half, divide(half + half, grid[axis]))
         cell = cell * grid[axis] + tl.where(steps < last, tl.maximum(steps, 0).to(tl.int32), last)
     return cell
-
-
-@triton.jit
-def _keep_own(
-    queue, queued, cloud, width, box, grid, share, shares, QUEUE: tl.constexpr, SCAN: tl.constexpr
-):
-    """Drop the queued points of other programs' cells, and note the cells of the rest."""
-    kept, top = 0, 0
-    while top < queued:
-        place = top + tl.arange(0, SCAN // 2)
-        point = tl.load(queue + place, place < queued, 0)
-        x, y, z, real = load_points(cloud + point * width, place < queued)
-        cell = _cell(box, x, y, z, grid)
-        own = real & (cell % shares == share)
-        place = kept + tl.cumsum(own.to(tl.int32), 0) - 1
-        tl.debug_barrier()
-        tl.store(queue + place, point, own)
-        tl.store(queue + QUEUE + place, cell, own)
-        kept += tl.sum(own.to(tl.int32), 0)
-        top += SCAN // 2
-    tl.debug_barrier()
-    return kept
 
 
 @triton.jit

@@ -19,7 +19,7 @@ from ..._runtime.gpu.jit import Kernel, ceil_div
 from ..._runtime.gpu.lanes import INF, anywhere, divide
 
 _RUN = 32  # shorter runs put more loads in flight, and leave more pieces
-_WALK = 128  # elements that a warp of `_walk` loads in one step
+_WALK = 256  # elements that a warp of `_walk` loads in one step
 _JOIN_BITS = 4  # a warp of `_join` loads 2^4 pieces in one step
 _TILE = 1024  # elements of the other kernels' tiles
 

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ..._geometry.gpu.grid import cloud_of, load_cells
 from ..._primitives.gpu.hash import claim, mix, tally
-from ..._primitives.gpu.scan import BLOCK, scan_block, sum_before
+from ..._primitives.gpu.scan import BLOCK, apart, scan_block, sum_before
 from ..._primitives.gpu.zeros import zeros
 from ..._runtime.gpu.jit import Kernel, ceil_div, packed, power_of_two
 from ..._runtime.gpu.lanes import anywhere, poll
@@ -26,7 +26,8 @@ from . import portable, sorted_gpu
 _POINTS = 128  # of one program, which loops until the last of them is done
 _ELEMENTS = 1024  # that one program copies
 _DEEPEST = 128  # a line takes a step for each place, so past this `max_points` a sort is quicker
-_CROWD = tl.constexpr(256)  # points in a voxel from which reading first saves more than it costs
+_CROWD = 256  # points in a voxel from which reading first saves more than it costs
+_LINE_POINTS, _LINE_WARPS = 128, 4
 
 
 def find_voxels(points: Tensor, *arguments: Any) -> None:
@@ -87,11 +88,13 @@ def _number(
     _insert(
         *(total // _POINTS + 1, scratch, points, lengths, offsets),
         *(*sizes, width, slots - 1, *grid, _POINTS),
+        num_warps=_POINTS // 32,
     )
     _count(blocks, scratch, offsets, count, *sizes, max_voxels, int(padded), num_warps=8)
     _assign(
-        *(max(total, rows) // _POINTS + 1, scratch, offsets, count, cells, counts, voxel),
-        *(*sizes, lines, max_voxels, int(padded), columns, depth, _POINTS),
+        *(max(total, rows) // _LINE_POINTS + 1, scratch, offsets, count, cells, counts, voxel),
+        *(*sizes, lines, max_voxels, int(padded), columns, depth, _CROWD, _LINE_POINTS),
+        num_warps=_LINE_WARPS,
     )
     return scratch, lines
 
@@ -181,7 +184,7 @@ def _count(
     slot = tl.load(owners + index, index < total, -1)
     first = total - tl.load(table + slot, slot >= 0, total + 1)
     tl.store(owners + index, first)
-    tally(sizes, first)
+    tally(sizes, apart(first))
     if scan_block((first == index).to(tl.int32), within, totals):
         done, rows = 0, 0
         while done < clouds:
@@ -219,6 +222,7 @@ def _assign(
     padded: tl.int32,
     columns: tl.int32,
     depth: tl.int32,
+    CROWD: tl.constexpr,
     POINTS: tl.constexpr,
 ):
     """Without `voxel` the voxels are hard. Lane i also fills row i, if that is a spare one."""
@@ -230,7 +234,7 @@ def _assign(
     inside = first >= 0
     number = sum_before(within, totals, first, inside) - tl.load(earlier + cloud, inside, 0)
     row = (tl.load(first_rows + cloud, inside, 0) + number).to(tl.int64)
-    size = tl.load(sizes + first, inside, 0)
+    size = tl.load(sizes + apart(first), inside, 0)
     inside &= number < max_voxels
 
     opens = inside & (first == index)
@@ -251,7 +255,7 @@ def _assign(
     if voxel is None:
         line = scratch + lines + row * depth
         tl.store(line, total - index, opens)
-        _line_up(line, depth, tl.where(inside & ~opens, total - index, 0), size > _CROWD)
+        _line_up(line, depth, tl.where(inside & ~opens, total - index, 0), size > CROWD)
     else:
         tl.store(voxel + index, tl.where(inside, row, -1), index < total)
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from ..._geometry.gpu.grid import cloud_of, load_cells
 from ..._primitives.gpu.bitmap import count_keys, mark, new_bitmap, rank
 from ..._primitives.gpu.hash import tally
+from ..._primitives.gpu.scan import BLOCK, apart
 from ..._runtime.gpu.jit import Kernel, ceil_div
 
 _POINTS = 256  # of one program
@@ -36,17 +37,19 @@ def find_voxels(
     if not (total and 0 < keys < min(max(_CELLS, _CELLS_A_POINT * total), 2**31)):
         return False
     bitmap, blocks = new_bitmap(keys, cells)
-    programs = ceil_div(total, _POINTS)
-    _mark(programs, bitmap, counts, voxel, *batch, *grid, _POINTS)
+    room = ceil_div(total, BLOCK.value) * BLOCK.value
+    programs, rows = room // _POINTS, bitmap.new_empty(2 * room)
+    _mark(programs, bitmap, rows, voxel, *batch, *grid, _POINTS)
     count_keys(blocks, bitmap, count)
-    _rank(programs, bitmap, cells, counts, voxel, total, blocks, x, y, z, cells.shape[1], _POINTS)
+    _rank(programs, bitmap, rows, voxel, total, blocks, _POINTS)
+    _write(programs, rows, count, cells, counts, x, y, z, cells.shape[1], _POINTS)
     return True
 
 
 @Kernel
 def _mark(
     bitmap,
-    counts,
+    rows,
     keys,
     points,
     lengths,
@@ -73,33 +76,39 @@ def _mark(
     key = tl.where(inside, ((cloud * (last_x + 1) + x) * (last_y + 1) + y) * (last_z + 1) + z, -1)
     mark(bitmap, key)
     tl.store(keys + index, key, index < total)
-    tl.store(counts + index, 0, index < total)
+    tl.store(rows + index, 0)
 
 
 @Kernel
-def _rank(
-    bitmap,
+def _rank(bitmap, rows, voxel, total: tl.int32, blocks: tl.int32, POINTS: tl.constexpr):
+    """Turn the keys in `voxel` into rows. `rows` gets each one's count, and after those its key."""
+    index = tl.program_id(0) * POINTS + tl.arange(0, POINTS)
+    key = tl.load(voxel + index, index < total, -1).to(tl.int32)
+    row = rank(bitmap, blocks, key)
+    tl.store(voxel + index, row, index < total)
+    tally(rows, apart(row))
+    tl.store(rows + tl.num_programs(0) * POINTS + apart(row), key, row >= 0)
+
+
+@Kernel
+def _write(
+    rows,
+    count,
     cells,
     counts,
-    voxel,
-    total: tl.int32,
-    blocks: tl.int32,
     across_x: tl.int32,
     across_y: tl.int32,
     across_z: tl.int32,
     columns: tl.int32,
     POINTS: tl.constexpr,
 ):
-    """Turn the keys in `voxel` into rows. All the points of a cell write it alike."""
-    index = tl.program_id(0) * POINTS + tl.arange(0, POINTS)
-    key = tl.load(voxel + index, index < total, -1).to(tl.int32)
-    row = rank(bitmap, blocks, key)
-    tl.store(voxel + index, row, index < total)
-    tally(counts, row)
-    end, inside = cells + (row + 1).to(tl.int64) * columns, row >= 0
-    pillar = key // across_z
-    tl.store(end - 1, key % across_z, inside)
-    tl.store(end - 2, pillar % across_y, inside)
-    tl.store(end - 3, pillar // across_y % across_x, inside)
+    row = tl.program_id(0) * POINTS + tl.arange(0, POINTS)
+    real = row < tl.load(count)
+    tl.store(counts + row, tl.load(rows + apart(row), real), real)
+    key = tl.load(rows + tl.num_programs(0) * POINTS + apart(row), real, 0)
+    end, pillar = cells + (row + 1).to(tl.int64) * columns, key // across_z
+    tl.store(end - 1, key % across_z, real)
+    tl.store(end - 2, pillar % across_y, real)
+    tl.store(end - 3, pillar // across_y % across_x, real)
     if columns == 4:
-        tl.store(end - 4, pillar // across_y // across_x, inside)
+        tl.store(end - 4, pillar // across_y // across_x, real)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ..._core import checks
-from ..._core.call import Call
+from ..._core.call import Call, trimmed
 from ..._core.dispatch import planned
 from ..._core.operator import Array, Operator, Result, Trim
 from ..._core.typing import ArrayT, Generic, Input, NamedTuple
@@ -91,15 +91,11 @@ def voxelize(
         >>> cells.tolist(), counts.tolist(), voxel.tolist()
         ([[2, 0, 0], [-1, 0, 1]], [2, 1], [0, 1, 0])
     """
-    call = Call(flat=offsets is not None)
-    clouds = _clouds(call, call.points("points", points), lengths, offsets)
-    limit = _MOST if max_voxels is None else _limit(max_voxels)
-    arguments = (*clouds, *_grid(voxel_size, bounds), limit, False, _is_sorted(order))
-    cells, counts, voxel, _ = call.run_trimmed(find_voxels, *arguments)
-    return Voxels(cells, counts, voxel if call.batched else call.index(voxel, 0))
+    limit = _MOST if max_voxels is None else max_voxels
+    found = _find(points, voxel_size, bounds, limit, order, lengths, offsets, False)
+    return Voxels(*trimmed(find_voxels, found)[:3])
 
 
-@planned
 def voxelize_padded(
     points: Input[ArrayT],
     voxel_size: Any,
@@ -121,13 +117,8 @@ def voxelize_padded(
         >>> [array.tolist() for array in found]
         [[[2, 0, 0], [-1, -1, -1]], [1, 0], [0, -1], 1]
     """
-    call = Call(flat=offsets is not None)
-    clouds = _clouds(call, call.points("points", points), lengths, offsets)
-    grid, limit = _bounded_grid(voxel_size, bounds), _padded_limit(call, clouds, max_voxels)
-    arguments = (*clouds, *grid, limit, True, _is_sorted(order))
-    cells, counts, voxel, count = call.run(find_voxels, *arguments)
-    voxel = voxel if call.batched else call.index(voxel, 0)
-    return PaddedVoxels(cells, counts, voxel, count if clouds.batched else call.index(count, 0))
+    found = _find(points, voxel_size, bounds, max_voxels, order, lengths, offsets, True)
+    return PaddedVoxels(*found)
 
 
 def hard_voxelize(
@@ -169,14 +160,10 @@ def hard_voxelize(
         >>> voxels[..., 0].tolist(), cells.tolist(), counts.tolist()
         ([[2.5, 2.25], [0.5, 0.0]], [[2, 0, 0], [0, 0, 1]], [2, 1])
     """
-    call = Call(flat=offsets is not None)
-    clouds = _clouds(call, call.array("points", points, "NF"), lengths, offsets)
-    grid, limit = _bounded_grid(voxel_size, bounds), _limit(max_voxels)
-    arguments = (*clouds, *grid, limit, False, _depth(max_points))
-    return HardVoxels(*call.run_trimmed(fill_voxels, *arguments)[:3])
+    filled = _fill(points, voxel_size, bounds, max_points, max_voxels, lengths, offsets, False)
+    return HardVoxels(*trimmed(fill_voxels, filled)[:3])
 
 
-@planned
 def hard_voxelize_padded(
     points: Input[ArrayT],
     voxel_size: Any,
@@ -200,15 +187,49 @@ def hard_voxelize_padded(
         >>> found.cells.tolist(), found.count.tolist()
         ([[0, 2, 0, 0], [-1, -1, -1, -1]], [1, 0])
     """
+    filled = _fill(points, voxel_size, bounds, max_points, max_voxels, lengths, offsets, True)
+    return PaddedHardVoxels(*filled)
+
+
+@planned
+def _find(
+    points: Array,
+    voxel_size: Any,
+    bounds: Any,
+    max_voxels: int,
+    order: str,
+    lengths: Array | None,
+    offsets: Array | None,
+    padded: bool,
+) -> list[Array]:
+    call = Call(flat=offsets is not None)
+    clouds = _clouds(call, call.points("points", points), lengths, offsets)
+    grid, limit = _grid(voxel_size, bounds, not padded), _limit(call, clouds, max_voxels, padded)
+    sort = checks.choice("order", order, ("first", "sorted")) == "sorted"
+    cells, counts, voxel, count = call.run(find_voxels, *clouds, *grid, limit, padded, sort)
+    voxel = voxel if call.batched else call.index(voxel, 0)
+    return [cells, counts, voxel, call.index(count, 0) if padded and not clouds.batched else count]
+
+
+@planned
+def _fill(
+    points: Array,
+    voxel_size: Any,
+    bounds: Any,
+    max_points: int,
+    max_voxels: int,
+    lengths: Array | None,
+    offsets: Array | None,
+    padded: bool,
+) -> list[Array]:
     call = Call(flat=offsets is not None)
     clouds = _clouds(call, call.array("points", points, "NF"), lengths, offsets)
-    grid, limit = _bounded_grid(voxel_size, bounds), _padded_limit(call, clouds, max_voxels)
-    voxels, cells, counts, count = call.run(
-        fill_voxels, *clouds, *grid, limit, True, _depth(max_points)
-    )
-    return PaddedHardVoxels(
-        voxels, cells, counts, count if clouds.batched else call.index(count, 0)
-    )
+    grid, limit = _grid(voxel_size, bounds, False), _limit(call, clouds, max_voxels, padded)
+    depth = checks.integer("max_points", max_points, 1)
+    if checks.known(depth > _MOST):
+        raise ValueError(f"`max_points` must be at most {_MOST:,}, got {depth:,}.")
+    *results, count = call.run(fill_voxels, *clouds, *grid, limit, padded, depth)
+    return [*results, call.index(count, 0) if padded and not clouds.batched else count]
 
 
 class _Clouds(NamedTuple):
@@ -242,12 +263,12 @@ def _check_points(call: Call, points: Array) -> None:
         raise ValueError(f"`points` may have {_MOST:,} rows in all, got {batch * size:,}.")
 
 
-def _grid(voxel_size: Any, bounds: Any) -> tuple[tuple[Any, ...], ...]:
+def _grid(voxel_size: Any, bounds: Any, may_be_endless: bool) -> tuple[tuple[Any, ...], ...]:
     """The grid's low corner, the size of its cells, and their number along each axis."""
     x, y, z = size = checks.numbers("voxel_size", voxel_size, 3, repeat=True)
     if not (0 < x < math.inf and 0 < y < math.inf and 0 < z < math.inf):
         raise ValueError(f"`voxel_size` must be positive and finite, got {size}.")
-    if bounds is None:
+    if bounds is None and may_be_endless:
         return (0.0, 0.0, 0.0), size, ()
     bounds = checks.numbers("bounds", bounds, 6)
     shape = []
@@ -265,28 +286,13 @@ def _grid(voxel_size: Any, bounds: Any) -> tuple[tuple[Any, ...], ...]:
     return bounds[:3], size, tuple(shape)
 
 
-def _bounded_grid(voxel_size: Any, bounds: Any) -> tuple[tuple[Any, ...], ...]:
-    if bounds is None:
-        raise TypeError("`bounds` must be 6 numbers, got None. Only `voxelize` works without them.")
-    return _grid(voxel_size, bounds)
-
-
-def _is_sorted(order: str) -> bool:
-    return checks.choice("order", order, ("first", "sorted")) == "sorted"
-
-
-def _limit(max_voxels: int) -> int:
+def _limit(call: Call, clouds: _Clouds, max_voxels: int, padded: bool) -> int:
     limit = checks.integer("max_voxels", max_voxels, 1)
-    return _MOST if checks.known(limit > _MOST) else limit
-
-
-def _padded_limit(call: Call, clouds: _Clouds, max_voxels: int) -> int:
-    limit = checks.integer("max_voxels", max_voxels, 1)
-    if clouds.offsets is None:
+    if padded and clouds.offsets is None:
         _check_rows(call, clouds.points, 0, limit)
-    else:
+    elif padded:
         _check_rows(call, clouds.offsets, 1, limit)
-    return limit
+    return _MOST if checks.known(limit > _MOST) else limit
 
 
 def _check_rows(call: Call, each: Array, spare: int, limit: int) -> None:
@@ -298,13 +304,6 @@ def _check_rows(call: Call, each: Array, spare: int, limit: int) -> None:
             f"`max_voxels` may give {_MOST:,} rows in all, got {limit:,} for each of "
             f"{each.shape[0] - spare:,} clouds."
         )
-
-
-def _depth(max_points: int) -> int:
-    depth = checks.integer("max_points", max_points, 1)
-    if checks.known(depth > _MOST):
-        raise ValueError(f"`max_points` must be at most {_MOST:,}, got {depth:,}.")
-    return depth
 
 
 def _sizes(points: Array, offsets: Array | None, max_voxels: int, padded: bool) -> tuple[int, int]:

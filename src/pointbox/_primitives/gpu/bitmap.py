@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..._runtime.gpu.jit import Kernel, ceil_div
 from ..._runtime.gpu.lanes import count_bits, poll
-from .scan import BLOCK, scan_block, sum_before, sum_of_all
+from .scan import BLOCK, apart, scan_block, sum_before, sum_of_all
 from .zeros import zeros
 
 
@@ -22,7 +22,7 @@ def new_bitmap(keys: int, like: Tensor) -> tuple[Tensor, int]:
 @triton.jit
 def mark(bitmap, key):
     """Add the keys that are not negative."""
-    word, bit = bitmap + (key >> 5), 1 << (key & 31)
+    word, bit = bitmap + apart(key >> 5), 1 << (key & 31)
     absent = (poll(word, key >= 0, -1) & bit) == 0
     tl.atomic_or(word, bit, absent, sem="relaxed")
 
@@ -31,7 +31,7 @@ def mark(bitmap, key):
 def count_keys(bitmap, count):
     """One program for each block. `count` gets the number of keys."""
     blocks = tl.num_programs(0)
-    words = tl.load(bitmap + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK))
+    words = tl.load(bitmap + apart(tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)))
     totals = bitmap + 2 * blocks * BLOCK
     if scan_block(count_bits(words), bitmap + blocks * BLOCK, totals):
         tl.store(count, sum_of_all(totals, blocks))
@@ -40,6 +40,6 @@ def count_keys(bitmap, count):
 @triton.jit
 def rank(bitmap, blocks, key):
     """How many keys of the set are lower than each key, or -1 for a negative one."""
-    lower = tl.load(bitmap + (key >> 5), key >= 0, 0) & ((1 << (key & 31)) - 1)
+    lower = tl.load(bitmap + apart(key >> 5), key >= 0, 0) & ((1 << (key & 31)) - 1)
     before = sum_before(bitmap + blocks * BLOCK, bitmap + 2 * blocks * BLOCK, key >> 5, key >= 0)
     return tl.where(key >= 0, before + count_bits(lower), -1)

@@ -12,6 +12,15 @@ BLOCK = tl.constexpr(1024)
 
 
 @triton.jit
+def apart(index):
+    """Where to keep a counter within its block, so that neighbours are on different cache lines.
+
+    Atomics on one line queue, and the fullest cells of a scan are neighbours.
+    """
+    return (index & -BLOCK) | ((index & 31) << 5) | ((index >> 5) & 31)
+
+
+@triton.jit
 def scan_block(values, within, totals):
     """Add this program's int32 values to the sum. Gives whether the sum is now complete.
 
@@ -27,7 +36,7 @@ def scan_block(values, within, totals):
         done, before = 0, 0
         while done <= blocks:
             place = totals + 1 + done + lane
-            sums = tl.load(place, done + lane < blocks, 0, cache_modifier=".cg")
+            sums = tl.load(place, done + lane < blocks, 0)
             tl.store(place, before + tl.cumsum(sums, 0) - sums, done + lane <= blocks)
             before += tl.sum(sums, 0)
             done += BLOCK
@@ -38,10 +47,10 @@ def scan_block(values, within, totals):
 @triton.jit
 def sum_before(within, totals, index, present):
     """The sum of the values before each index."""
-    own = tl.load(within + index, present, 0, cache_modifier=".cg")
-    return own + tl.load(totals + 1 + index // BLOCK, present, 0, cache_modifier=".cg")
+    own = tl.load(within + index, present, 0)
+    return own + tl.load(totals + 1 + index // BLOCK, present, 0)
 
 
 @triton.jit
 def sum_of_all(totals, blocks):
-    return tl.load(totals + 1 + blocks, cache_modifier=".cg")
+    return tl.load(totals + 1 + blocks)

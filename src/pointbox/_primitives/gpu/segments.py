@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..._runtime.gpu.jit import Kernel
 from .hash import tally
-from .scan import BLOCK, scan_block, sum_before
+from .scan import BLOCK, apart, scan_block, sum_before, sum_of_all
 from .zeros import zeros
 
 _LANES = 128
@@ -35,8 +35,9 @@ def segments(indices: Tensor, size: int) -> Segments:
     batch, height = indices.shape
     total, groups = batch * height, batch * size
     group_blocks, blocks = groups // BLOCK.value + 1, total // BLOCK.value + 1
-    sizes = zeros((2 * BLOCK.value + 1) * group_blocks + 2, indices)
-    buckets = zeros((2 * BLOCK.value + 1) * blocks + 2, indices)
+    first, second = ((2 * BLOCK.value + 1) * each + 2 for each in (group_blocks, blocks))
+    sizes = zeros(first + second, indices)
+    buckets = sizes[first:]
     own, order, keys = (sizes.new_empty(total) for _ in range(3))
     starts, programs = sizes.new_empty(groups + 1), total // _LANES + 1
     _measure(programs, sizes, indices.contiguous(), own, total, max(height, 1), size, _LANES)
@@ -63,14 +64,14 @@ def _measure(
     index = tl.load(indices + element, element < total, -1)
     key = tl.where((index >= 0) & (index < size), element // height * size + index.to(tl.int32), -1)
     tl.store(own + element, key, element < total)
-    tally(sizes, key)
+    tally(sizes, apart(key))
 
 
 @Kernel
 def _sum(counts):
     """`counts` is followed by the room for its running sum."""
     room = tl.num_programs(0).to(tl.int64) * BLOCK
-    values = tl.load(counts + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK))
+    values = tl.load(counts + apart(tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)))
     scan_block(values, counts + room, counts + 2 * room)
 
 
@@ -79,7 +80,7 @@ def _span(counts, blocks, index, present):
     """After `_sum`: the sum before each count, and that count."""
     room = blocks.to(tl.int64) * BLOCK
     start = sum_before(counts + room, counts + 2 * room, index, present)
-    return start, tl.load(counts + index, present, 0)
+    return start, tl.load(counts + apart(index), present, 0)
 
 
 @Kernel
@@ -100,7 +101,7 @@ def _spread(
     start, size = _span(sizes, blocks, key, key >= 0)
     share = (element.to(tl.float32) / total.to(tl.float32) * size.to(tl.float32)).to(tl.int32)
     bucket = tl.where(key >= 0, start + tl.minimum(share, size - 1), -1)
-    turn = tl.atomic_add(buckets + bucket, 1, key >= 0, sem="relaxed")
+    turn = tl.atomic_add(buckets + apart(bucket), 1, key >= 0, sem="relaxed")
     tl.store(tickets + element, bucket, element < total)
     tl.store(tickets + total + element, turn, key >= 0)
     tl.store(
@@ -128,8 +129,11 @@ def _order(
     blocks: tl.int32,
     LANES: tl.constexpr,
 ):
-    element = tl.program_id(0) * LANES + tl.arange(0, LANES)
-    bucket = tl.load(tickets + element, element < total, -1)
+    """Lanes follow `members`, so that those of one bucket read it together."""
+    at = tl.program_id(0) * LANES + tl.arange(0, LANES)
+    placed = at < sum_of_all(buckets + 2 * blocks.to(tl.int64) * BLOCK, blocks)
+    element = tl.load(members + at, placed, 0)
+    bucket = tl.load(tickets + element, placed, -1)
     start, size = _span(buckets, blocks, bucket, bucket >= 0)
     place, done, fullest = start, 0, tl.max(size, 0)
     while done < fullest:
