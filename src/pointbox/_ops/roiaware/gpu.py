@@ -1,6 +1,7 @@
 """RoI-aware pooling on a GPU, with no atomics.
 
 1. `_search` has a program for each box and chunk of points. It lists those inside, and their cells.
+   It also clears a part of the box's results.
 2. `_pool` has a warp for each share of a box's cells. It queues its own points from those lists,
    and takes them a group at a time. Within a group each point links to the one before it in its
    cell, and following those links by doubling reduces every cell at once. A cell's last point adds
@@ -21,12 +22,12 @@ from ..._runtime.gpu.jit import Kernel, ceil_div, packed, power_of_two
 from ..._runtime.gpu.lanes import anywhere, divide, valid_rows
 
 _CHUNK = 2048  # points of one program of `_search`
-_SHARES = 32  # of one box, at most: a power of two
+_SHARES = 8  # of one box, at most: a power of two
 _SCAN = 256  # listed points that a warp sifts in one step. Its queue holds twice as many.
 _GROUP = 32  # queued points reduced in one step
 _COLUMNS = 16  # channels reduced in one step
 # Boxes take turns, so that the lists and queues stay small: at most so many, and pairs with points.
-_BOXES, _PAIRS = 512, 2**24
+_BOXES, _PAIRS = 1024, 2**24
 _POINTS = 32  # of one program of the gradient
 
 
@@ -53,8 +54,8 @@ def pool_cells(
     for first in range(0, batch * count, step):
         turn, sizes = min(step, batch * count - first), (first, size, count, chunks)
         _search(
-            *(turn * chunks, lists, points, boxes, lengths),
-            *(*sizes, width, box_width, *grid, _CHUNK),
+            *(turn * chunks, lists, points, boxes, lengths, pooled, winners, counts),
+            *(*sizes, features.shape[2], winners.shape[5], width, box_width, *grid, _CHUNK),
             num_warps=8,
             enable_fp_fusion=False,  # the gradient must find the same cells
         )
@@ -72,10 +73,15 @@ def _search(
     points,
     boxes,
     lengths,
+    pooled,
+    winners,
+    counts,
     first: tl.int64,
     size: tl.int32,
     count: tl.int32,
     chunks: tl.int32,
+    channels: tl.int64,
+    winner_channels: tl.int64,
     width: tl.int64,
     box_width: tl.int64,
     across_x: tl.int32,
@@ -97,6 +103,19 @@ def _search(
         place = lists + tl.cumsum(inside.to(tl.int32), 0)
         tl.store(place, point, inside)
         tl.store(place + CHUNK, _cell(box, x, y, z, (across_x, across_y, across_z)), inside)
+    cells, start = across_x * across_y * across_z, tl.program_id(0) % chunks * CHUNK
+    _fill(pooled, 0, roi, cells * channels, start, chunks, CHUNK)
+    _fill(winners, -1, roi, cells * winner_channels, start, chunks, CHUNK)
+    _fill(counts, 0, roi, cells, start, chunks, CHUNK)
+
+
+@triton.jit
+def _fill(results, value, roi, size, start, chunks, CHUNK: tl.constexpr):
+    """Fill one in `chunks` of the chunks of a box's `size` elements."""
+    start, lane = start.to(tl.int64), tl.arange(0, CHUNK)
+    while start < size:
+        tl.store(results + (roi * size + start) + lane, value, lane < size - start)
+        start += chunks * CHUNK
 
 
 @Kernel
@@ -127,20 +146,14 @@ def _pool(
     features += roi // count * size * channels
     winners += roi * cells * (channels if REDUCE == "max" else 1)
     results = pooled + roi * cells * channels, winners, counts + roi * cells
-    top = share
-    while top < cells:
-        mine = top + shares * tl.arange(0, 4 * GROUP)
-        tl.store(results[2] + mine, 0, mine < cells)
-        top += shares * 4 * GROUP
     chunk, done = 0, 0
     while chunk < chunks:
         queued = 0
         while (chunk < chunks) & (queued <= SCAN):
             listed = lists + tl.cast(chunk, tl.int64) * (2 * CHUNK + 1)
             hits, place = tl.load(listed), done + tl.arange(0, SCAN)
-            cell = tl.load(listed + 1 + CHUNK + place, place < hits, -1)
-            point = tl.load(listed + 1 + place, place < hits)
-            own = (cell >= 0) & ((cell & (shares - 1)) == share)
+            point, cell = tl.load(listed + 1 + place), tl.load(listed + 1 + CHUNK + place)
+            own = (place < hits) & ((cell & (shares - 1)) == share)
             end = queue + queued + tl.cumsum(own.to(tl.int32), 0) - 1
             tl.store(end, point, own)
             tl.store(end + 2 * SCAN, cell, own)
@@ -155,7 +168,8 @@ def _pool(
             home = tl.load(queue + 2 * SCAN + slot, slot < queued, -1)
             _take(member, home, features, channels, results, max_points, REDUCE, GROUP, COLUMNS)
             top += GROUP
-    _finish(results, cells, channels, share, shares, REDUCE, GROUP, COLUMNS)
+    if REDUCE == "mean":
+        _average(results, cells, channels, share, shares, GROUP, COLUMNS)
 
 
 @triton.jit
@@ -223,33 +237,18 @@ def _take(
 
 
 @triton.jit
-def _finish(
-    results,
-    cells,
-    channels,
-    top,
-    shares,
-    REDUCE: tl.constexpr,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-):
-    """Fill the program's empty cells, and turn its sums into means."""
-    pooled, winners, counts = results
+def _average(results, cells, channels, top, shares, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    """Turn the sums of a share of the cells into means."""
+    pooled, _, counts = results
     while top < cells:
         cell = top + shares * tl.arange(0, ROWS)[:, None]
-        count = tl.load(counts + cell, cell < cells, 1)
-        if REDUCE == "mean":
-            tl.store(winners + cell, -1, count == 0)
+        count = tl.load(counts + cell, cell < cells, 0)
         done = 0
         while done < channels:
             channel = done + tl.arange(0, COLUMNS)[None, :]
-            wanted, place = channel < channels, cell.to(tl.int64) * channels + channel
-            if REDUCE == "max":
-                tl.store(pooled + place, 0, wanted & (count == 0))
-                tl.store(winners + place, -1, wanted & (count == 0))
-            else:
-                total = tl.load(pooled + place, wanted & (count > 1), 0)
-                tl.store(pooled + place, divide(total, tl.maximum(count, 1)), wanted & (count != 1))
+            place = pooled + cell.to(tl.int64) * channels + channel
+            wanted = (channel < channels) & (count > 1)
+            tl.store(place, divide(tl.load(place, wanted, 0), tl.maximum(count, 1)), wanted)
             done += COLUMNS
         top += shares * ROWS
 

@@ -20,7 +20,7 @@ from ..._runtime.gpu.lanes import INF, anywhere, divide
 
 _RUN = 32  # shorter runs put more loads in flight, and leave more pieces
 _WALK = 256  # elements that a warp of `_walk` loads in one step
-_JOIN_BITS = 4  # a warp of `_join` loads 2^4 pieces in one step
+_JOIN = 16  # pieces that a warp of `_join` loads in one step, or half as many with their rows
 _TILE = 1024  # elements of the other kernels' tiles
 
 
@@ -55,7 +55,8 @@ def scatter_rows(
         *(groups, channels, height, reduce, _RUN, _WALK // columns, columns),
         num_warps=1,
     )
-    _join(runs * across, *arrays, groups, channels, reduce, _RUN, _JOIN_BITS, columns, num_warps=1)
+    depth = _JOIN if extremes is None else _JOIN // 2
+    _join(runs * across, *arrays, groups, channels, reduce, _RUN, depth, columns, num_warps=1)
 
 
 @Kernel
@@ -163,7 +164,7 @@ def _join(
     channels: tl.int32,
     REDUCE: tl.constexpr,
     RUN: tl.constexpr,
-    BITS: tl.constexpr,
+    DEPTH: tl.constexpr,
     COLUMNS: tl.constexpr,
 ):
     """A group's pieces are the tails of its runs, and then the head of its last one."""
@@ -176,9 +177,9 @@ def _join(
         if start // RUN == first:
             channel = tl.program_id(0) % across * COLUMNS + tl.arange(0, COLUMNS)[None, :]
             nothing: tl.constexpr = -INF if REDUCE == "max" else INF if REDUCE == "min" else 0.0
-            best = tl.full((1 << BITS, COLUMNS), nothing, pieces.dtype.element_ty)
-            winner = tl.full((1 << BITS, COLUMNS), 2**31 - 1, tl.int32)
-            last, depth = (end - 1) // RUN, tl.arange(0, 1 << BITS)[:, None]
+            best = tl.full((DEPTH, COLUMNS), nothing, pieces.dtype.element_ty)
+            winner = tl.full((DEPTH, COLUMNS), 2**31 - 1, tl.int32)
+            last, depth = (end - 1) // RUN, tl.arange(0, DEPTH)[:, None]
             while first <= last:
                 run = first + depth
                 piece = (2 * run + (run < last).to(tl.int32)).to(tl.int64) * channels + channel
@@ -187,7 +188,7 @@ def _join(
                 best, winner = combine(
                     best, winner, tl.load(pieces + piece, wanted, nothing), source, REDUCE
                 )
-                first += 1 << BITS
+                first += DEPTH
             value, row = _total(best, winner, REDUCE)
             if REDUCE == "mean":
                 value = divide(value, end - start)

@@ -13,7 +13,7 @@ from ..._core.operator import Array
 from ..._primitives.cpu.hash import home, table_bits
 from ..._runtime.cpu import simd
 from ..._runtime.cpu.halves import as_bits, widen
-from ..._runtime.cpu.jit import Strided, inline, kernel, scratch, unsigned
+from ..._runtime.cpu.jit import Strided, inline, kernel, scratch, signed, unsigned
 from ..._runtime.cpu.threads import spread, threads_for
 from .portable import sort_voxels
 
@@ -22,6 +22,8 @@ _CHUNK = 256
 _INT32 = np.dtype(np.int32)
 # The columns of a cloud's record: where its points begin and end, then where its voxels do.
 _START, _END, _FIRST_ROW, _VOXELS = range(4)
+# The rows of a chunk, after x, y and z: being in the grid, the first slot, and those in it.
+_INSIDE, _SLOT, _LIST = 3, 4, 5
 
 
 class _Numbered(NamedTuple):
@@ -85,7 +87,7 @@ def _number_voxels(points: Array, *arguments: Any) -> _Numbered:
         own = scratch(
             ((4 * min(height, max_voxels) + 2,), _INT32),
             ((3, _CHUNK), grid.dtype),
-            ((5, _CHUNK), _INT32),
+            ((6, _CHUNK), _INT32),
         )
         job = (as_bits(points), grid, limits, max_voxels, clouds, found, numbers, lost)
         _number(counter, *job, *own)
@@ -129,36 +131,41 @@ def _number(
             count = min(_CHUNK, end - first)
             if _locate(points[first : first + count], grid, limits, bits, xyz, chunk):
                 lost[0] = 1
+            own, inside = numbers[first : first + count], 0
             for i in range(count):
-                simd.prefetch(table, chunk[4, i])
+                own[i] = -1
             for i in range(count):
-                number = -1
-                if chunk[3, i]:
-                    x, y, z, slot = chunk[0, i], chunk[1, i], chunk[2, i], unsigned(chunk[4, i])
-                    number = table[slot] - 1
-                    while number >= 0:
-                        row = unsigned(number)
-                        if (cells[row, 0] ^ x) | (cells[row, 1] ^ y) | (cells[row, 2] ^ z) == 0:
-                            break
-                        slot = (slot + unsigned(1)) & last
-                        number = table[slot] - 1
-                    if number < 0 and voxels < max_voxels:
-                        number, row = voxels, unsigned(voxels)
-                        cells[row, 0], cells[row, 1], cells[row, 2] = x, y, z
-                        voxels += 1
-                        table[slot] = voxels
-                numbers[unsigned(first + i)] = number
+                chunk[_LIST, unsigned(inside)] = i
+                inside += chunk[_INSIDE, i]
+            for at in range(inside):
+                simd.prefetch(table, chunk[_SLOT, unsigned(chunk[_LIST, at])])
+            for at in range(inside):
+                i = unsigned(chunk[_LIST, at])
+                x, y, z, slot = chunk[0, i], chunk[1, i], chunk[2, i], unsigned(chunk[_SLOT, i])
+                # Whether a cell is new cannot be predicted. So a free slot leads to a row that
+                # matches, the next one, and only a collision takes a branch.
+                row = unsigned(voxels)
+                cells[row, 0], cells[row, 1], cells[row, 2] = x, y, z
+                while True:
+                    row = min(unsigned(np.uint32(table[slot] - 1)), unsigned(voxels))
+                    if (cells[row, 0] ^ x) | (cells[row, 1] ^ y) | (cells[row, 2] ^ z) == 0:
+                        break
+                    slot = (slot + unsigned(1)) & last
+                number = signed(row) if row < unsigned(max_voxels) else -1
+                own[i], table[slot] = number, number + 1
+                voxels += number == voxels
         clouds[b, _VOXELS] = voxels
 
 
 @inline
 def _locate(points: Array, grid: Array, limits: Array, bits: int, xyz: Array, chunk: Array) -> bool:
-    """Fill `chunk` with rows of x, y, z, being inside, and slots. Is a finite point out?"""
+    """Fill `chunk`, but for its list. Gives whether a finite point is outside the grid."""
     count, edge, zero = len(points), xyz.dtype.type(2.0**31), xyz.dtype.type(0)
     for i in range(count):
-        for axis in range(3):
-            xyz[axis, i] = widen(points[i, axis])
-        chunk[3, i] = 1
+        xyz[0, i], xyz[1, i] = widen(points[i, 0]), widen(points[i, 1])
+        xyz[2, i] = widen(points[i, 2])
+    for i in range(count):
+        chunk[_INSIDE, i] = 1
     for axis in range(3):
         low, size, least, most = grid[0, axis], grid[1, axis], limits[axis, 0], limits[axis, 1]
         for i in range(count):
@@ -166,12 +173,12 @@ def _locate(points: Array, grid: Array, limits: Array, bits: int, xyz: Array, ch
             fits = (floor >= -edge) & (floor < edge)
             cell = np.int32(floor if fits else zero)
             chunk[axis, i] = cell
-            chunk[3, i] &= fits & (cell >= least) & (cell <= most)
+            chunk[_INSIDE, i] &= fits & (cell >= least) & (cell <= most)
     lost = False
     for i in range(count):
-        chunk[4, i] = home(chunk[0, i], chunk[1, i], chunk[2, i], bits)
+        chunk[_SLOT, i] = home(chunk[0, i], chunk[1, i], chunk[2, i], bits)
         finite = not math.isnan(zero * xyz[0, i] + zero * xyz[1, i] + zero * xyz[2, i])
-        lost |= finite & (chunk[3, i] == 0)
+        lost |= finite & (chunk[_INSIDE, i] == 0)
     return lost
 
 
@@ -232,11 +239,22 @@ def _fill(
                 slot = counts[row]
                 if slot < depth:
                     counts[row] = slot + 1
-                    for column in range(width):
-                        voxels[row, unsigned(slot), column] = points[point, column]
+                    _copy(voxels[row, unsigned(slot)], points[point])
         spare = max(run - size, 0)
         low, high = spare * part // parts, spare * (part + 1) // parts
         simd.clear(voxels, (first + size + low, 0, 0), (high - low) * depth * width)
+
+
+@inline
+def _copy(out: Array, point: Array) -> None:
+    """A loop or a call would take longer to start than a few columns take to copy."""
+    width = len(point)
+    if point.strides[0] == point.itemsize and 4 <= width <= 8:
+        simd.copy(out, 0, point, 0, 4)
+        simd.copy(out, width - 4, point, width - 4, 4)
+    else:
+        for column in range(width):
+            out[column] = point[column]
 
 
 @inline

@@ -23,11 +23,10 @@ from ..._runtime.gpu.jit import Kernel, ceil_div, packed, power_of_two
 from ..._runtime.gpu.lanes import anywhere, poll
 from . import portable, sorted_gpu
 
-_POINTS = 128  # of one program, which loops until the last of them is done
+_POINTS = 32  # of one program: a warp, which loops until the last of them is done
 _ELEMENTS = 1024  # that one program copies
 _DEEPEST = 128  # a line takes a step for each place, so past this `max_points` a sort is quicker
-_CROWD = 256  # points in a voxel from which reading first saves more than it costs
-_LINE_POINTS, _LINE_WARPS = 128, 4
+_CROWD = tl.constexpr(256)  # points in a voxel from which reading first saves more than it costs
 
 
 def find_voxels(points: Tensor, *arguments: Any) -> None:
@@ -88,13 +87,13 @@ def _number(
     _insert(
         *(total // _POINTS + 1, scratch, points, lengths, offsets),
         *(*sizes, width, slots - 1, *grid, _POINTS),
-        num_warps=_POINTS // 32,
+        num_warps=1,
     )
     _count(blocks, scratch, offsets, count, *sizes, max_voxels, int(padded), num_warps=8)
     _assign(
-        *(max(total, rows) // _LINE_POINTS + 1, scratch, offsets, count, cells, counts, voxel),
-        *(*sizes, lines, max_voxels, int(padded), columns, depth, _CROWD, _LINE_POINTS),
-        num_warps=_LINE_WARPS,
+        *(max(total, rows) // _POINTS + 1, scratch, offsets, count, cells, counts, voxel),
+        *(*sizes, lines, max_voxels, int(padded), columns, depth, _POINTS),
+        num_warps=1,
     )
     return scratch, lines
 
@@ -222,7 +221,6 @@ def _assign(
     padded: tl.int32,
     columns: tl.int32,
     depth: tl.int32,
-    CROWD: tl.constexpr,
     POINTS: tl.constexpr,
 ):
     """Without `voxel` the voxels are hard. Lane i also fills row i, if that is a spare one."""
@@ -255,7 +253,7 @@ def _assign(
     if voxel is None:
         line = scratch + lines + row * depth
         tl.store(line, total - index, opens)
-        _line_up(line, depth, tl.where(inside & ~opens, total - index, 0), size > CROWD)
+        _line_up(line, depth, tl.where(inside & ~opens, total - index, 0), size > _CROWD)
     else:
         tl.store(voxel + index, tl.where(inside, row, -1), index < total)
 
@@ -266,13 +264,13 @@ def _line_up(line, depth, ticket, crowded):
 
     Each place keeps the highest ticket that it is shown, and the lane carries the other one on.
     """
-    last = poll(line + depth - 1, crowded & (ticket > 0), 0)
-    ticket = tl.where(ticket > last, ticket, 0)
     place = 1
     while (place < depth) & anywhere(ticket > 0):
-        better = ticket > poll(line + place, crowded & (ticket > 0), 0)
-        held = tl.atomic_max(line + place, ticket, better, sem="relaxed")
-        ticket = tl.where(better, tl.minimum(held, ticket), ticket)
+        looks = crowded & (ticket > 0)
+        seen, last = poll(line + place, looks, 0), poll(line + depth - 1, looks, 0)
+        ticket = tl.where(ticket > last, ticket, 0)
+        held = tl.atomic_max(line + place, ticket, ticket > seen, sem="relaxed")
+        ticket = tl.where(ticket > seen, tl.minimum(held, ticket), ticket)
         place += 1
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..._runtime.gpu.jit import Kernel, ceil_div
 from ..._runtime.gpu.lanes import count_bits, poll
-from .scan import BLOCK, apart, scan_block, sum_before, sum_of_all
+from .scan import BLOCK, apart, load_apart, scan_block, sum_before, sum_of_all
 from .zeros import zeros
 
 
@@ -31,7 +31,7 @@ def mark(bitmap, key):
 def count_keys(bitmap, count):
     """One program for each block. `count` gets the number of keys."""
     blocks = tl.num_programs(0)
-    words = tl.load(bitmap + apart(tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)))
+    words = load_apart(bitmap)
     totals = bitmap + 2 * blocks * BLOCK
     if scan_block(count_bits(words), bitmap + blocks * BLOCK, totals):
         tl.store(count, sum_of_all(totals, blocks))

@@ -21,6 +21,13 @@ def apart(index):
 
 
 @triton.jit
+def load_apart(counters):
+    """This program's block of counters that were kept `apart`, in their own order."""
+    stored = tl.load(counters + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK))
+    return tl.reshape(tl.trans(tl.reshape(stored, (32, 32))), (BLOCK,))
+
+
+@triton.jit
 def scan_block(values, within, totals):
     """Add this program's int32 values to the sum. Gives whether the sum is now complete.
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..._runtime.gpu.jit import Kernel
 from .hash import tally
-from .scan import BLOCK, apart, scan_block, sum_before, sum_of_all
+from .scan import BLOCK, apart, load_apart, scan_block, sum_before, sum_of_all
 from .zeros import zeros
 
 _LANES = 128
@@ -71,7 +71,7 @@ def _measure(
 def _sum(counts):
     """`counts` is followed by the room for its running sum."""
     room = tl.num_programs(0).to(tl.int64) * BLOCK
-    values = tl.load(counts + apart(tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)))
+    values = load_apart(counts)
     scan_block(values, counts + room, counts + 2 * room)
 
 
