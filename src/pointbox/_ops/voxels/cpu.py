@@ -13,15 +13,16 @@ from ..._core.operator import Array
 from ..._primitives.cpu.hash import home, table_bits
 from ..._runtime.cpu import simd
 from ..._runtime.cpu.halves import as_bits, widen
-from ..._runtime.cpu.jit import Strided, inline, kernel, scratch, signed, unsigned
+from ..._runtime.cpu.jit import Strided, inline, kernel, scratch, unsigned
 from ..._runtime.cpu.threads import spread, threads_for
 from .portable import sort_voxels
 
 # Points whose cells are computed in one vectorised pass, and whose slots are then fetched ahead.
 _CHUNK = 256
 _INT32 = np.dtype(np.int32)
-# The columns of a cloud's record: where its points begin and end, then where its voxels do.
-_START, _END, _FIRST_ROW, _VOXELS = range(4)
+# The columns of a cloud's record: where its points begin and end, where its voxels begin in the
+# scratch memory and in the results, and how many they are.
+_START, _END, _FOUND, _FIRST_ROW, _VOXELS = range(5)
 # The rows of a chunk, after x, y and z: being in the grid, the first slot, and those in it.
 _INSIDE, _SLOT, _LIST = 3, 4, 5
 
@@ -31,7 +32,7 @@ class _Numbered(NamedTuple):
     """``(B * N, F)``."""
     clouds: Array
     found: Array
-    """Each cloud's cells, from the row of its first point on."""
+    """Each cloud's cells."""
     numbers: Array
     """Each point's voxel within its cloud, or -1."""
 
@@ -57,7 +58,7 @@ def fill_voxels(points: Array, *arguments: Any) -> None:
     if not len(voxels):
         return
     written = len(voxels) if padded else count[0]
-    threads = threads_for(written, 4 * len(points) + written * voxels[0].nbytes / 8)
+    threads = threads_for(written, len(points) + written * voxels[0].nbytes / 20)
     bits = f"u{points.itemsize}"  # one kernel serves all types of a size
     layout = (-(-threads // len(clouds)), len(voxels) // len(clouds) if padded else 0)
     arrays = (points.view(bits), clouds, *rest, voxels.view(bits), cells, counts)
@@ -68,7 +69,7 @@ def _number_voxels(points: Array, *arguments: Any) -> _Numbered:
     """Also writes `count`, and the spare rows of padded `cells` and `counts`."""
     lengths, offsets, _, low, size, shape, max_voxels, padded, cells, counts, count = arguments
     batch, height, width = points.shape
-    clouds = np.empty((batch if offsets is None else len(offsets) - 1, 4), np.int64)
+    clouds = np.empty((batch if offsets is None else len(offsets) - 1, 5), np.int64)
     if offsets is None:
         clouds[:, _START] = np.arange(batch) * height
         taken = height if lengths is None else lengths.clip(0, height)
@@ -77,7 +78,10 @@ def _number_voxels(points: Array, *arguments: Any) -> _Numbered:
         edges = np.maximum.accumulate(offsets.clip(0, height))
         clouds[:, _START], clouds[:, _END] = edges[:-1], edges[1:]
     points = points.reshape(batch * height, width)
-    found, numbers = scratch(((len(points), 3), _INT32), ((len(points),), _INT32))
+    room = np.minimum(clouds[:, _END] - clouds[:, _START], max_voxels)
+    clouds[:, _FOUND] = room.cumsum() - room
+    found, numbers = scratch(((int(room.sum()), 3), _INT32), ((len(points),), _INT32))
+    slots = 2 << (int(room.max(initial=1)) - 1).bit_length()
     with np.errstate(over="ignore"):
         grid = np.array([low, size], np.float64 if points.itemsize == 8 else np.float32)
     limits = np.array([(0, n - 1) for n in shape] or [(-(2**31), 2**31 - 1)] * 3, np.int32)
@@ -85,7 +89,7 @@ def _number_voxels(points: Array, *arguments: Any) -> _Numbered:
 
     def work(counter: Array) -> None:
         own = scratch(
-            ((4 * min(height, max_voxels) + 2,), _INT32),
+            ((slots,), _INT32),
             ((3, _CHUNK), grid.dtype),
             ((6, _CHUNK), _INT32),
         )
@@ -126,7 +130,7 @@ def _number(
         start, end = clouds[b, _START], clouds[b, _END]
         bits = table_bits(min(end - start, max_voxels))
         simd.clear(table, 0, 1 << bits)
-        cells, voxels, last = found[start:end], 0, unsigned((1 << bits) - 1)
+        cells, voxels, last = found[clouds[b, _FOUND] :], 0, unsigned((1 << bits) - 1)
         for first in range(start, end, _CHUNK):
             count = min(_CHUNK, end - first)
             if _locate(points[first : first + count], grid, limits, bits, xyz, chunk):
@@ -142,18 +146,19 @@ def _number(
             for at in range(inside):
                 i = unsigned(chunk[_LIST, at])
                 x, y, z, slot = chunk[0, i], chunk[1, i], chunk[2, i], unsigned(chunk[_SLOT, i])
-                # Whether a cell is new cannot be predicted. So a free slot leads to a row that
-                # matches, the next one, and only a collision takes a branch.
-                row = unsigned(voxels)
-                cells[row, 0], cells[row, 1], cells[row, 2] = x, y, z
-                while True:
-                    row = min(unsigned(np.uint32(table[slot] - 1)), unsigned(voxels))
+                number = table[slot] - 1
+                while number >= 0:
+                    row = unsigned(number)
                     if (cells[row, 0] ^ x) | (cells[row, 1] ^ y) | (cells[row, 2] ^ z) == 0:
                         break
                     slot = (slot + unsigned(1)) & last
-                number = signed(row) if row < unsigned(max_voxels) else -1
-                own[i], table[slot] = number, number + 1
-                voxels += number == voxels
+                    number = table[slot] - 1
+                if number < 0 and voxels < max_voxels:
+                    number, row = voxels, unsigned(voxels)
+                    cells[row, 0], cells[row, 1], cells[row, 2] = x, y, z
+                    voxels += 1
+                    table[slot] = voxels
+                own[i] = number
         clouds[b, _VOXELS] = voxels
 
 
@@ -262,7 +267,7 @@ def _open(
     clouds: Array, b: int, low: int, high: int, found: Array, cells: Array, counts: Array
 ) -> None:
     """Write the cells of some of a cloud's voxels, and counts of 0."""
-    skip, first, start = cells.shape[1] - 3, clouds[b, _FIRST_ROW], clouds[b, _START]
+    skip, first, start = cells.shape[1] - 3, clouds[b, _FIRST_ROW], clouds[b, _FOUND]
     for number in range(low, high):
         row = unsigned(first + number)
         cells[row, 0], counts[row] = b, 0
