@@ -7,6 +7,7 @@ from ._core.backend import backend
 from ._ops.boxes.spec import box_corners, convert_boxes
 from ._ops.feature_sampling.spec import furthest_feature_sample, furthest_point_sample_with_dist
 from ._ops.gathering.spec import gather_points, interpolate_points
+from ._ops.kernel_maps.spec import KernelMap, kernel_map
 from ._ops.membership.spec import points_in_boxes, points_in_boxes_all
 from ._ops.neighbours.spec import Ball, Nearest, ball_query, knn
 from ._ops.overlap.spec import boxes_iou3d, boxes_iou_bev, boxes_overlap_bev
@@ -14,6 +15,8 @@ from ._ops.pooling.spec import Pooled, PooledWithIndices, roipoint_pool3d
 from ._ops.roiaware.spec import roiaware_pool3d
 from ._ops.sampling.spec import Samples, furthest_point_sample
 from ._ops.scatter.spec import Scattered, scatter_points
+from ._ops.sparse_conv.spec import sparse_conv
+from ._ops.sparse_pool.spec import sparse_max_pool
 from ._ops.suppression.spec import Kept, nms3d, nms3d_normal, nms3d_padded
 from ._ops.voxels.spec import (
     HardVoxels,
@@ -34,6 +37,7 @@ __all__ = [
     "Ball",
     "HardVoxels",
     "Kept",
+    "KernelMap",
     "Nearest",
     "PaddedHardVoxels",
     "PaddedVoxels",
@@ -57,6 +61,7 @@ __all__ = [
     "hard_voxelize",
     "hard_voxelize_padded",
     "interpolate_points",
+    "kernel_map",
     "knn",
     "nms3d",
     "nms3d_normal",
@@ -67,6 +72,8 @@ __all__ = [
     "roipoint_pool3d",
     "scatter_points",
     "set_num_threads",
+    "sparse_conv",
+    "sparse_max_pool",
     "voxelize",
     "voxelize_padded",
     "warmup",

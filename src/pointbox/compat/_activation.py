@@ -19,6 +19,7 @@ CLIENTS = {
     "open3d": "._open3d.hooks",
     "openpcdet": "._openpcdet.hooks",
     "torch_scatter": "._torch_scatter.hooks",
+    "spconv": "._spconv.hooks",
 }
 
 _VARIABLE = "_POINTBOX_CLIENTS"  # read by _startup/sitecustomize.py

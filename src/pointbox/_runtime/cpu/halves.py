@@ -7,11 +7,31 @@ from numba import extending
 from numba.core import types
 
 from ..._core.operator import Array
+from .jit import Strided, kernel
 
 
 def as_bits(array: Array) -> Array:
     """An array of any float type as kernels take it."""
     return array.view(np.int16) if array.dtype == np.float16 else array
+
+
+def widened(array: Array) -> Array:
+    """An array of any float type in float32, or as it is if it has float64."""
+    if array.dtype == np.uint16:
+        return np.left_shift(array, 16, dtype=np.uint32).view(np.float32)
+    return array.astype(np.float32) if array.dtype == np.float16 else array
+
+
+def narrow_into(result: Array, values: Array) -> None:
+    """Fill a contiguous array of any float type with as many values, unless it is they."""
+    if result is not values:
+        _narrow_all(values.reshape(-1), as_bits(result).reshape(-1))
+
+
+@kernel
+def _narrow_all(values: Strided, result: Array) -> None:
+    for at in range(len(result)):
+        result[at] = narrow(values[at], result)
 
 
 def widen(element: Any) -> Any:

@@ -105,3 +105,13 @@ def processors(tensor: torch.Tensor) -> int:
 @cache
 def _processors(device: int) -> int:
     return int(torch.cuda.get_device_properties(device).multi_processor_count)
+
+
+def shared_memory(tensor: torch.Tensor) -> int:
+    """The bytes of shared memory that a program may have beside this tensor."""
+    return _shared_memory(tensor.get_device()) if tensor.is_cuda else 0
+
+
+@cache
+def _shared_memory(device: int) -> int:
+    return int(triton.runtime.driver.active.utils.get_device_properties(device)["max_shared_mem"])

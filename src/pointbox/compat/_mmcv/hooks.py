@@ -35,6 +35,7 @@ _WRAPPERS = {
 
 def _extension(module: ModuleType) -> None:
     copy_from("._mmcv.native")(module)
+    copy_from("._mmcv.sparse")(module)
     if module._compiled is None:  # mmcv's report on the environment asks for these
         for name in ("get_compiler_version", "get_compiling_cuda_version"):
             setattr(module, name, lambda: "none (pointbox)")

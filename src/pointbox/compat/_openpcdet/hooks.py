@@ -31,5 +31,5 @@ HOOKS = Hooks(
         "pcdet.datasets.kitti.kitti_object_eval_python.rotate_iou": copy_from("._rotate_iou"),
         "pcdet.datasets.once.once_eval.iou_utils": copy_from("._rotate_iou"),
     },
-    needs=["torch_scatter"],
+    needs=["spconv", "torch_scatter"],
 )

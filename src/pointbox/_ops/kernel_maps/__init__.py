@@ -1,0 +1,1 @@
+"""Which cells a sparse layer writes, and which rows each of them reads."""

@@ -1,0 +1,212 @@
+"""Kernel maps: the public function, its record and its operators."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._core import checks
+from ..._core.call import Call
+from ..._core.operator import Array, Int32, Operator, Result, Trim
+from .window import Sizes, Window, centred, regular_shape, transposed_shape
+
+_ADVICE = "Pass `max_cells` to `pointbox.kernel_map`, which fixes its shapes."
+_MAX_CELLS = 2**30  # tables hold rows in 32 bits
+
+
+class KernelMap(NamedTuple):
+    """The cells that a sparse layer writes, and the input rows that each of them reads.
+
+    Attributes:
+        cells: ``(M, 1 + D)`` int32: the output's batch index and coordinates.
+        shape: The output's grid.
+        table: ``(K, M)`` int32: the input row under each tap, or -1. Taps are in row-major order.
+        kernel_size: The taps along each axis.
+        input_cells: The cells that the map was made from. None in a submanifold map, where they
+            are ``cells``.
+        overflow: With ``max_cells``, a boolean array with no axes: whether cells were left out.
+            Otherwise None.
+    """
+
+    cells: Array
+    shape: tuple[int, ...]
+    table: Array
+    kernel_size: tuple[int, ...]
+    input_cells: Array | None
+    overflow: Array | None
+
+
+def kernel_map(
+    cells: Array,
+    shape: Sequence[int],
+    kernel_size: int | Sequence[int],
+    *,
+    batch_size: int = 1,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    output_padding: int | Sequence[int] = 0,
+    mode: str = "regular",
+    max_cells: int | None = None,
+) -> KernelMap:
+    """Work out a sparse layer's geometry (its rulebook, or indice pairs) for `sparse_conv`.
+
+    A cell off the grid, such as a row of -1, is skipped: it reads nothing and nothing reads it. Of
+    repeated cells only the first is read. In a submanifold map each later one reads just itself.
+
+    Args:
+        cells: ``(N, 3)`` or ``(N, 4)`` integers: the batch index, then two or three coordinates.
+        shape: The grid's size along each coordinate.
+        kernel_size: One number, or one for each axis, as are the next four. At most 4,096 taps.
+        batch_size: Batch indices are below this.
+        stride: As in a dense convolution.
+        padding: Likewise. A submanifold kernel is always centred, and ignores it.
+        dilation: Likewise.
+        output_padding: What a transposed layer adds to its output's shape.
+        mode: ``"regular"`` writes every cell whose window holds an input cell, and
+            ``"transposed"`` every cell in an input cell's window. Both give them sorted, and wait
+            for a GPU to learn their number. ``"submanifold"`` writes the input's own cells, in
+            their order, and needs an odd kernel and a stride of 1.
+        max_cells: Give exactly this many new cells, padded with rows of -1, and never wait. If
+            there are more, the last are left out and the map's ``overflow`` is true.
+
+    Returns:
+        A `KernelMap`, which any number of layers with this geometry may share.
+
+    Example:
+        >>> cells = [[0, 0, 0], [0, 0, 1], [0, 3, 3]]
+        >>> halved = kernel_map(cells, (4, 4), 2, stride=2)
+        >>> halved.cells.tolist(), halved.shape
+        ([[0, 0, 0], [0, 1, 1]], (2, 2))
+        >>> halved.table.tolist()
+        [[0, -1], [1, -1], [-1, -1], [-1, 2]]
+    """
+    if not isinstance(shape, (tuple, list, np.ndarray)) or len(shape) not in (2, 3):
+        raise ValueError(f"`shape` must be two or three sizes, got {shape!r}.")
+    axes = len(shape)
+    shape = per_axis("shape", shape, axes, 1)
+    kernel_size = per_axis("kernel_size", kernel_size, axes, 1)
+    stride = per_axis("stride", stride, axes, 1)
+    padding = per_axis("padding", padding, axes, 0)
+    dilation = per_axis("dilation", dilation, axes, 1)
+    output_padding = per_axis("output_padding", output_padding, axes, 0)
+    batch_size = checks.integer("batch_size", batch_size, 1)
+    mode = checks.choice("mode", mode, ("regular", "submanifold", "transposed"))
+    if mode != "transposed" and max(output_padding):
+        raise ValueError(f"`output_padding` is for a transposed map, not a {mode} one.")
+    if mode == "submanifold":
+        if max(stride) > 1:
+            raise ValueError(f"A submanifold map's `stride` must be 1, got {stride}.")
+        return build_map(cells, centred(batch_size, shape, kernel_size, dilation), mode)
+    steps = (kernel_size, stride, padding, dilation)
+    if mode == "regular":
+        new_shape = regular_shape(shape, *steps)
+    else:
+        new_shape = transposed_shape(shape, *steps, output_padding)
+    return build_map(cells, Window(batch_size, shape, new_shape, *steps), mode, max_cells)
+
+
+def per_axis(name: str, value: Any, axes: int, least: int) -> Sizes:
+    """An integer of at least `least` for each axis, from one or from that many."""
+    if not isinstance(value, (tuple, list, np.ndarray)):
+        return (checks.integer(name, value, least),) * axes
+    if len(value) != axes:
+        raise ValueError(f"`{name}` must be one number or {axes}, one for each axis, got {value}.")
+    return tuple([checks.integer(name, each, least) for each in value])
+
+
+def build_map(cells: Array, window: Window, mode: str, max_cells: int | None = None) -> KernelMap:
+    """`kernel_map` for a window that has been worked out."""
+    window.check()
+    call = Call(flat=True)
+    cells = call.integers("cells", cells, ("N", 1 + len(window.shape)), "int32")
+    _check_cells(call, cells, window.shape)
+    options = window.in_three_axes()
+    if mode == "submanifold":
+        (table,) = call.run(link_cells, cells, cells, mode, *options)
+        return KernelMap(cells, window.shape, table, window.kernel_size, None, None)
+    if max_cells is None:
+        new, overflow = call.run_trimmed(reach_cells, cells, mode, -1, *options)[0], None
+    else:
+        max_cells = checks.integer("max_cells", max_cells, 1)
+        if max_cells > _MAX_CELLS:
+            raise ValueError(f"`max_cells` must be at most {_MAX_CELLS:,}, got {max_cells:,}.")
+        new, count = call.run(reach_cells, cells, mode, max_cells, *options)
+        overflow = count[0] > max_cells
+    (table,) = call.run(link_cells, new, cells, mode, *options)
+    return KernelMap(new, window.new_shape, table, window.kernel_size, cells, overflow)
+
+
+def _check_cells(call: Call, cells: Array, shape: Sizes) -> None:
+    rows, columns = cells.shape
+    if rows is None or columns is None:
+        call.later(_check_cells, call, cells, shape)
+    elif columns != 1 + len(shape):
+        raise ValueError(
+            f"`cells` must have shape (N, {1 + len(shape)}) for a grid of shape {shape}: the batch "
+            f"index, then the coordinates. Got {(rows, columns)}. For one cloud, put a column of "
+            f"zeros in front."
+        )
+    elif checks.known(rows > _MAX_CELLS):
+        raise ValueError(f"`cells` may have {_MAX_CELLS:,} rows at most, got {rows:,}.")
+
+
+def table_of(call: Call, features: Array, kernel_map: KernelMap, inverse: bool = False) -> Array:
+    """The table by which a layer reads `features`, checked against them."""
+    if not isinstance(kernel_map, KernelMap):
+        got = type(kernel_map).__name__
+        raise TypeError(f"`kernel_map` must be what `pointbox.kernel_map` gives, got {got}.")
+    table = call.integers("kernel_map", kernel_map.table, "KM", "int32")
+    inputs = kernel_map.cells if kernel_map.input_cells is None else kernel_map.input_cells
+    if not inverse:
+        call.same_rows("features", features, "the kernel map's input cells", inputs)
+        return table
+    call.same_rows("features", features, "kernel_map.cells", kernel_map.cells)
+    return call.run(reverse_table, table, call.integers("kernel_map", inputs, "ND", "int32"))[0]
+
+
+@Operator.having(flat=True, planned=False, trim=Trim(results=(0,), count=1, advice=_ADVICE))
+def reach_cells(
+    cells: Int32,
+    mode: str,
+    max_cells: int,
+    batch_size: int,
+    shape: tuple[int, ...],
+    new_shape: tuple[int, ...],
+    kernel_size: tuple[int, ...],
+    stride: tuple[int, ...],
+    padding: tuple[int, ...],
+    dilation: tuple[int, ...],
+) -> tuple[Result, Result]:
+    """The new cells, sorted and padded with -1, and how many there are, whether or not they fit.
+
+    A `max_cells` of -1 leaves room for all. The further options are a `Window` in three axes.
+    """
+    if max_cells < 0:
+        window = Window(batch_size, shape, new_shape, kernel_size, stride, padding, dilation)
+        max_cells = cells.shape[0] * window.fan_out(mode == "transposed")
+    return ((max_cells, cells.shape[1]), "int32"), ((1,), "int64")
+
+
+@Operator.having(flat=True, planned=False)
+def link_cells(
+    new_cells: Int32,
+    cells: Int32,
+    mode: str,
+    batch_size: int,
+    shape: tuple[int, ...],
+    new_shape: tuple[int, ...],
+    kernel_size: tuple[int, ...],
+    stride: tuple[int, ...],
+    padding: tuple[int, ...],
+    dilation: tuple[int, ...],
+) -> tuple[Result]:
+    """The table. `new_cells` are `cells` in a submanifold map, and else come from `reach_cells`."""
+    return (((math.prod(kernel_size), new_cells.shape[0]), "int32"),)
+
+
+@Operator.having(flat=True, planned=False)
+def reverse_table(table: Int32, inputs: Array) -> tuple[Result]:
+    """For each tap and each row of `inputs`, whose values are not read, the row that reads it."""
+    return (((table.shape[0], inputs.shape[0]), "int32"),)

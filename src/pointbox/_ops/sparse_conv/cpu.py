@@ -1,0 +1,203 @@
+"""Sparse convolution on a CPU. Only the pairs of rows that a tap links are multiplied.
+
+A job of the convolution is a block of output rows, whose sums stay in the cache while it goes through
+the taps. A job of the weight's gradient is one tap. So no two jobs write the same sum, and the number
+of threads does not change a result.
+"""
+
+import numpy as np
+
+from ..._core.operator import Array
+from ..._primitives.cpu.products import ROWS, add_products, tile_width
+from ..._runtime.cpu import simd
+from ..._runtime.cpu.halves import as_bits, narrow, narrow_into, widened
+from ..._runtime.cpu.jit import Strided, inline, kernel, scratch, unsigned
+from ..._runtime.cpu.threads import spread, threads_for
+
+_BLOCK = 384  # more rows fill a tap's last tile better; fewer stay in the cache
+_PAIRS = 128  # for each pass of the weight's gradient over its tiles
+_INT64 = np.dtype(np.int64)
+
+
+def convolve_rows(
+    features: Array, weight: Array, table: Array, bias: Array | None, mirrored: bool, out: Array
+) -> None:
+    _launch(features, _by_tap(weight, table).transpose(1, 2, 0), table, 1, _or(bias, 0), False, out)
+
+
+def convolve_rows_normalized(
+    features: Array,
+    weight: Array,
+    table: Array,
+    bias: Array | None,
+    mean: Array,
+    variance: Array,
+    gain: Array | None,
+    shift: Array | None,
+    epsilon: float,
+    relu: bool,
+    out: Array,
+) -> None:
+    scale = _or(gain, 1) / np.sqrt(widened(variance) + epsilon)
+    offset = (_or(bias, 0) - widened(mean)) * scale + _or(shift, 0)
+    _launch(features, _by_tap(weight, table).transpose(1, 2, 0), table, scale, offset, relu, out)
+
+
+def convolve_rows_backward(
+    upstream: Array, weight: Array, reverse: Array, mirrored: bool, gradient: Array
+) -> None:
+    matrices = _by_tap(weight, reverse).transpose(1, 0, 2)
+    _launch(upstream, matrices[::-1] if mirrored else matrices, reverse, 1, 0, False, gradient)
+
+
+def convolve_rows_weight_backward(
+    upstream: Array, features: Array, table: Array, weight: Array, gradient: Array
+) -> None:
+    (size, depth), columns, features = features.shape, upstream.shape[1], widened(features)
+    width = tile_width(columns, features.itemsize)
+    upstream = _padded(widened(upstream), width)
+    sums = np.zeros((len(table), -(-depth // ROWS) * ROWS, upstream.shape[1]), features.dtype)
+    arguments = (_flat(features), _flat(upstream), table, size, depth, width, sums)
+    spread(
+        lambda counter: _correlate(counter, np.empty((4, _PAIRS + 1), np.int64), *arguments),
+        threads_for(len(table), table.size * (1 + depth * columns / 64)),
+    )
+    narrow_into(gradient, sums[:, :depth, :columns].transpose(2, 0, 1))
+
+
+def convolve_rows_bias_backward(upstream: Array, bias: Array, gradient: Array) -> None:
+    narrow_into(gradient, widened(upstream).sum(0, np.float64))
+
+
+def _or(values: Array | None, default: float) -> Array:
+    return default if values is None else widened(values)
+
+
+def _by_tap(weight: Array, table: Array) -> Array:
+    return widened(weight).reshape(len(weight), len(table), weight.shape[-1])
+
+
+def _padded(values: Array, width: int) -> Array:
+    """With zeros after the last axis, up to a multiple of `width`."""
+    spare = -values.shape[-1] % width
+    return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, spare)]) if spare else values
+
+
+def _flat(values: Array) -> Array:
+    return np.require(values, requirements="CAW").reshape(-1)
+
+
+def _launch(
+    features: Array,
+    matrices: Array,
+    table: Array,
+    scale: Array,
+    offset: Array,
+    relu: bool,
+    out: Array,
+) -> None:
+    """Fill `out` from one ``(Cin, Cout)`` matrix a tap, times `scale`, plus `offset`."""
+    (taps, depth, columns), features = matrices.shape, widened(features)
+    real = features.dtype
+    width = tile_width(columns, real.itemsize)
+    tiles = -(-columns // width)
+    packed, ends = scratch(((taps, tiles, depth, width), real), ((2, columns), real))
+    packed[...] = _padded(matrices, width).reshape(taps, depth, tiles, width).swapaxes(1, 2)
+    ends[0], ends[1] = scale, offset
+    steps = np.outer([1, width], np.arange(depth))
+    arguments = (_flat(features), len(features), packed, steps, table, ends, relu, as_bits(out))
+    room = (((_BLOCK + 1) * tiles * width,), real), ((2, _BLOCK + ROWS), _INT64)
+    spread(
+        lambda counter: _convolve(counter, *scratch(*room), *arguments),
+        threads_for(-(-len(out) // _BLOCK), table.size * (1 + depth * columns / 64)),
+    )
+
+
+@inline
+def _list_pairs(
+    tap: Strided, start: int, stop: int, size: int, depth: int, pitch: int, lists: Array, most: int
+) -> tuple[int, int]:
+    """List where up to `most` pairs lie, in the features and in rows of this `pitch` from `start`.
+
+    Gives their number, and the output row to go on from.
+    """
+    count, row = 0, start
+    while row < stop and count < most:
+        source = np.int64(tap[unsigned(row)])
+        lists[0, unsigned(count)], lists[1, unsigned(count)] = source * depth, (row - start) * pitch
+        count += unsigned(source) < unsigned(size)  # type: ignore[arg-type]
+        row += 1
+    return count, row
+
+
+@kernel
+def _convolve(
+    counter: Array,
+    sums: Array,
+    lists: Array,
+    features: Array,
+    size: int,
+    packed: Array,
+    steps: Array,
+    table: Strided,
+    ends: Array,
+    relu: bool,
+    out: Array,
+) -> None:
+    (taps, tiles, depth, width), (rows, columns) = packed.shape, out.shape
+    pitch = tiles * width
+    while True:
+        start = simd.next_job(counter) * _BLOCK
+        if start >= rows:
+            return
+        stop = min(start + _BLOCK, rows)
+        simd.clear(sums, 0, len(sums))
+        for tap in range(taps):
+            count, _ = _list_pairs(table[tap], start, stop, size, depth, pitch, lists, _BLOCK)
+            for spare in range(count, count + ROWS):  # these fill the last tile, into a spare row
+                lists[0, spare], lists[1, spare] = lists[0, 0], _BLOCK * pitch
+            for tile in range(tiles):
+                part, matrix = sums[tile * width :], packed[tap, tile]
+                for at in range(0, count, ROWS):
+                    sources, targets = lists[0, at:], lists[1, at:]
+                    add_products(
+                        part, targets, features, sources, steps[0], matrix, steps[1], width
+                    )
+        for row in range(start, stop):
+            line, result = sums[(row - start) * pitch :], out[row]
+            for column in range(unsigned(columns)):
+                value = line[column] * ends[0, column] + ends[1, column]
+                result[column] = narrow(ends.dtype.type(0) if relu and value < 0 else value, out)
+
+
+@kernel
+def _correlate(
+    counter: Array,
+    lists: Array,
+    features: Array,
+    upstream: Array,
+    table: Strided,
+    size: int,
+    depth: int,
+    width: int,
+    sums: Array,
+) -> None:
+    (taps, rows), pitch = table.shape, sums.shape[2]
+    while True:
+        tap = simd.next_job(counter)
+        if tap >= taps:
+            return
+        stop = 0
+        while stop < rows:
+            start = stop
+            count, stop = _list_pairs(table[tap], start, rows, size, depth, pitch, lists, _PAIRS)
+            sources, starts = lists[0, :count], lists[1]
+            for column in range(0, pitch, width):
+                lines = upstream[start * pitch + column :]
+                for channel in range(0, depth, ROWS):
+                    for at in range(ROWS):
+                        lists[2, at] = (channel + at) * pitch + column
+                        lists[3, at] = min(channel + at, depth - 1)
+                    add_products(
+                        sums[tap], lists[2], features, lists[3], sources, lines, starts, width
+                    )

@@ -1,0 +1,246 @@
+"""Sparse convolution on a GPU, with no atomics.
+
+A program of the convolution owns a block of output rows. For each tap that any of them uses, it
+gathers their input rows and multiplies. A program of the weight's gradient owns one tap and a share
+of the rows, and the shares are then summed in order.
+"""
+
+from functools import cache
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from ..._runtime.gpu.jit import Kernel, aligned, ceil_div, shared_memory
+from ..._runtime.gpu.lanes import count_bits, lowest_bit, root
+from . import tiles
+
+_PROGRAMS = 1024  # of the weight's gradient: enough to fill a large GPU several times
+_NO_NORM = (None,) * 4
+
+
+def convolve_rows(
+    features: Tensor,
+    weight: Tensor,
+    table: Tensor,
+    bias: Tensor | None,
+    mirrored: bool,
+    out: Tensor,
+) -> None:
+    _launch(out, features, weight, table, (bias, *_NO_NORM))
+
+
+def convolve_rows_normalized(
+    features: Tensor,
+    weight: Tensor,
+    table: Tensor,
+    bias: Tensor | None,
+    mean: Tensor,
+    variance: Tensor,
+    gain: Tensor | None,
+    shift: Tensor | None,
+    epsilon: float,
+    relu: bool,
+    out: Tensor,
+) -> None:
+    _launch(out, features, weight, table, (bias, mean, variance, gain, shift), epsilon, relu)
+
+
+def convolve_rows_backward(
+    upstream: Tensor, weight: Tensor, reverse: Tensor, mirrored: bool, gradient: Tensor
+) -> None:
+    columns, taps, depth = weight.shape[-1], reverse.shape[0], weight.shape[0]
+    turned = upstream.new_empty((columns, taps, depth))
+    turned.copy_(weight.detach().reshape(depth, taps, columns).permute(2, 1, 0))
+    _launch(gradient, upstream, turned, reverse, (None, *_NO_NORM), mirrored=mirrored)
+
+
+def convolve_rows_weight_backward(
+    upstream: Tensor, features: Tensor, table: Tensor, weight: Tensor, gradient: Tensor
+) -> None:
+    (taps, rows), (size, depth), columns = table.shape, features.shape, upstream.shape[1]
+    tile = tiles.choose(True, features.itemsize, depth, columns, shared_memory(features))
+    each = taps * ceil_div(columns, tile.columns) * ceil_div(depth, tile.depth)
+    share = tile.rows * max(ceil_div(rows * each, tile.rows * _PROGRAMS), 4)
+    shares = max(ceil_div(rows, share), 1)
+    wide = torch.promote_types(features.dtype, torch.float32)
+    parts = gradient.new_empty((shares, *gradient.shape), dtype=wide)
+    _correlate(
+        *(shares * each, parts, aligned(upstream), aligned(features), aligned(table)),
+        *(rows, size, share, taps, depth, columns, _precision(features), *tile[:3]),
+        num_warps=tile.warps,
+        num_stages=tile.stages,
+    )
+    if gradient.dtype == wide:
+        torch.sum(parts, 0, out=gradient)
+    else:
+        gradient.copy_(parts.sum(0))
+
+
+def convolve_rows_bias_backward(upstream: Tensor, bias: Tensor, gradient: Tensor) -> None:
+    wide = torch.promote_types(upstream.dtype, torch.float32)
+    gradient.copy_(upstream.detach().sum(0, dtype=wide))
+
+
+def _launch(
+    out: Tensor,
+    features: Tensor,
+    weight: Tensor,
+    table: Tensor,
+    vectors: tuple[Tensor | None, ...],
+    epsilon: float = 0.0,
+    relu: bool = False,
+    mirrored: bool = False,
+) -> None:
+    (rows, columns), (size, depth) = out.shape, features.shape
+    if weight.dtype != features.dtype:
+        weight = weight.detach().to(features.dtype)
+    tile = tiles.choose(False, features.itemsize, depth, columns, shared_memory(features))
+    _convolve(
+        ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns),
+        *(out, aligned(features), aligned(weight), aligned(table)),
+        *[None if vector is None else aligned(vector) for vector in vectors],
+        *(rows, size, int(mirrored), epsilon, table.shape[0], depth, columns, relu),
+        *(_precision(features), *tile[:3]),
+        num_warps=tile.warps,
+        num_stages=tile.stages,
+    )
+
+
+def _precision(features: Tensor) -> str:
+    """Three TF32 products are as accurate as one in float32, and several times as fast."""
+    if features.dtype != torch.float32 or not _has_tf32(features.get_device()):
+        return "ieee"
+    matmul = torch.backends.cuda.matmul
+    allowed = matmul.fp32_precision == "tf32" if _NAMES_PRECISION else matmul.allow_tf32
+    return "tf32" if allowed else "tf32x3"
+
+
+# PyTorch's newer setting follows `allow_tf32`, which raises once the newer one has been used.
+_NAMES_PRECISION = hasattr(torch.backends, "fp32_precision")
+
+
+@cache
+def _has_tf32(device: int) -> bool:
+    return (
+        device >= 0 and not torch.version.hip and torch.cuda.get_device_capability(device) >= (8, 0)
+    )
+
+
+@triton.jit
+def _multiply_add(a, b, sums, PRECISION: tl.constexpr):
+    if a.dtype == tl.float64:  # which not every Triton and GPU can multiply as matrices
+        return sums + tl.sum(a[:, :, None] * b[None, :, :], 1)
+    else:
+        return tl.dot(a, b, sums, input_precision=PRECISION)
+
+
+@triton.jit
+def _below(index, SIZE: tl.constexpr, BLOCK: tl.constexpr):
+    """Which of a block's indices are below the size: plainly all, if blocks divide it."""
+    return (index < SIZE) | (SIZE % BLOCK == 0)
+
+
+@Kernel.aligned
+def _convolve(
+    out,
+    features,
+    weight,
+    table,
+    bias,
+    mean,
+    variance,
+    gain,
+    shift,
+    rows: tl.int32,
+    size: tl.int32,
+    mirrored: tl.int32,
+    epsilon: tl.float32,
+    TAPS: tl.constexpr,
+    CIN: tl.constexpr,
+    COUT: tl.constexpr,
+    RELU: tl.constexpr,
+    PRECISION: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
+):
+    across: tl.constexpr = (COUT + COLUMNS - 1) // COLUMNS
+    chunks: tl.constexpr = (CIN + DEPTH - 1) // DEPTH
+    wide: tl.constexpr = tl.float64 if out.dtype.element_ty == tl.float64 else tl.float32
+    row = tl.program_id(0) // across * ROWS + tl.arange(0, ROWS)
+    column = tl.program_id(0) % across * COLUMNS + tl.arange(0, COLUMNS)
+    present, wanted = row < rows, _below(column, COUT, COLUMNS)
+    table += (mirrored * (TAPS - 1)).to(tl.int64) * rows
+    pitch = (1 - 2 * mirrored).to(tl.int64) * rows
+    sums = tl.zeros((ROWS, COLUMNS), wide)
+    for first in range(0, TAPS, 32):
+        taps = first + tl.arange(0, 32)[:, None]
+        entries = tl.load(table + taps * pitch + row[None, :], (taps < TAPS) & present[None, :], -1)
+        used = tl.sum(tl.max((entries >= 0).to(tl.int32), 1) << tl.arange(0, 32), 0)
+        for step in range(count_bits(used) * chunks):
+            tap, channel = first + lowest_bit(used), step % chunks * DEPTH + tl.arange(0, DEPTH)
+            used = tl.where(step % chunks == chunks - 1, used & (used - 1), used)
+            source = tl.load(table + tap * pitch + row, present, -1)
+            found, inside = source.to(tl.uint32) < size.to(tl.uint32), _below(channel, CIN, DEPTH)
+            cells = features + source.to(tl.int64)[:, None] * CIN + channel[None, :]
+            values = tl.load(cells, found[:, None] & inside[None, :], 0)
+            cells = weight + (column[None, :] * TAPS + tap) * CIN + channel[:, None]
+            matrix = tl.load(cells, inside[:, None] & wanted[None, :], 0)
+            sums = _multiply_add(values, matrix, sums, PRECISION)
+
+    if bias is not None:
+        sums += tl.load(bias + column, wanted, 0).to(wide)[None, :]
+    if mean is not None:
+        scale = 1 / root(tl.load(variance + column, wanted, 1).to(wide) + epsilon)
+        if gain is not None:
+            scale *= tl.load(gain + column, wanted, 0).to(wide)
+        sums = (sums - tl.load(mean + column, wanted, 0).to(wide)[None, :]) * scale[None, :]
+    if shift is not None:
+        sums += tl.load(shift + column, wanted, 0).to(wide)[None, :]
+    if RELU:
+        sums = tl.where(sums < 0, 0, sums)
+    cells = out + row.to(tl.int64)[:, None] * COUT + column[None, :]
+    tl.store(cells, sums, present[:, None] & wanted[None, :])
+
+
+@Kernel.aligned
+def _correlate(
+    parts,
+    upstream,
+    features,
+    table,
+    rows: tl.int32,
+    size: tl.int32,
+    share: tl.int32,
+    TAPS: tl.constexpr,
+    CIN: tl.constexpr,
+    COUT: tl.constexpr,
+    PRECISION: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
+):
+    """The programs of one share run side by side, and find its rows in the cache."""
+    across: tl.constexpr = (COUT + COLUMNS - 1) // COLUMNS
+    chunks: tl.constexpr = (CIN + DEPTH - 1) // DEPTH
+    job = tl.program_id(0)
+    column = job % across * COLUMNS + tl.arange(0, COLUMNS)
+    channel = job // across % chunks * DEPTH + tl.arange(0, DEPTH)
+    tap, part = job // (across * chunks) % TAPS, job // (across * chunks * TAPS)
+    wanted, inside = _below(column, COUT, COLUMNS), _below(channel, CIN, DEPTH)
+    table += tap.to(tl.int64) * rows
+    sums = tl.zeros((COLUMNS, DEPTH), parts.dtype.element_ty)
+    for start in range(part * share, tl.minimum(part * share + share, rows), ROWS):
+        row = start + tl.arange(0, ROWS)
+        source = tl.load(table + row, row < rows, -1)
+        found = source.to(tl.uint32) < size.to(tl.uint32)
+        cells = upstream + row.to(tl.int64)[None, :] * COUT + column[:, None]
+        above = tl.load(cells, found[None, :] & wanted[:, None], 0)
+        cells = features + source.to(tl.int64)[:, None] * CIN + channel[None, :]
+        values = tl.load(cells, found[:, None] & inside[None, :], 0)
+        sums = _multiply_add(above, values, sums, PRECISION)
+    parts += part.to(tl.int64) * (COUT * TAPS * CIN)
+    cells = parts + (column[:, None] * TAPS + tap) * CIN + channel[None, :]
+    tl.store(cells, sums, wanted[:, None] & inside[None, :])

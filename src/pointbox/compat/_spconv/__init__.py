@@ -1,0 +1,1 @@
+"""spconv 2.3 on the sparse operators of pointbox."""

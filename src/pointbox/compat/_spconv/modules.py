@@ -1,0 +1,172 @@
+"""spconv's containers, and its small modules."""
+
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules import module as base
+
+from ..._core import checks
+from .conv import SparseConvolution
+from .layer import SparseModule
+from .tensor import SparseConvTensor, sparse_add
+
+_NORMS = (nn.BatchNorm1d, nn.SyncBatchNorm)
+
+
+class SparseSequential(SparseModule):
+    """Applies modules in turn: sparse ones to the tensor, and others to its features.
+
+    Where no gradient is needed, a convolution, an evaluated batch norm and a ReLU that follow each
+    other run as one kernel, unless one of them has a hook.
+    """
+
+    def __init__(self, *modules: Any, **named: nn.Module) -> None:
+        super().__init__()
+        if len(modules) == 1 and isinstance(modules[0], OrderedDict):
+            modules, named = (), {**modules[0], **named}
+        for module in modules:
+            self.add(module)
+        for name, module in named.items():
+            self.add(module, name)
+
+    def add(self, module: nn.Module, name: str | None = None) -> None:
+        name = str(len(self)) if name is None else name
+        if name in self._modules:
+            raise KeyError(f"This SparseSequential already has a module named {name!r}.")
+        self.add_module(name, module)
+
+    def __getitem__(self, index: int) -> Any:
+        return [*self._modules.values()][index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._modules.values())
+
+    def __len__(self) -> int:
+        return len(self._modules)
+
+    def forward(self, input: Any) -> Any:
+        modules: list[Any] = [*self._modules.values()]
+        at = 0
+        while at < len(modules):
+            module, fused = modules[at], _fusable(modules[at : at + 3], input)
+            if fused:
+                input = module.convolve(input, modules[at + 1], relu=fused == 3)
+            elif is_spconv_module(module) or not isinstance(input, SparseConvTensor):
+                input = module(input)
+            elif not checks.known(input.indices.shape[0] == 0):
+                input = input.replace_feature(module(input.features))
+            at += fused or 1
+        return input
+
+
+def _fusable(modules: Sequence[Any], x: Any) -> int:
+    """How many of these modules can run as one kernel: 0, 2 or 3."""
+    if len(modules) < 2 or type(modules[1]) not in _NORMS or modules[1].training:
+        return 0
+    conv, norm = modules[0], modules[1]
+    if type(conv).forward is not SparseConvolution.forward or conv.conv1x1:
+        return 0
+    mean = norm.running_mean
+    if mean is None or mean.shape[0] != conv.out_channels or not isinstance(x, SparseConvTensor):
+        return 0
+    if mean.device != x.features.device or _is_watched(conv) or _is_watched(norm):
+        return 0
+    if torch.is_grad_enabled():
+        for tensor in (x.features, conv.weight, conv.bias, norm.weight, norm.bias):
+            if tensor is not None and tensor.requires_grad:
+                return 0
+    return 3 if type(modules[-1]) is nn.ReLU and not _is_watched(modules[-1]) else 2
+
+
+def _is_watched(module: nn.Module) -> bool:
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or base._global_forward_hooks
+        or base._global_forward_pre_hooks
+        or "forward" in module.__dict__
+    )
+
+
+class _OnFeatures(nn.Module):
+    """Before a PyTorch module among a class's bases, this lets it take sparse tensors too."""
+
+    def forward(self, input: Any) -> Any:
+        if isinstance(input, SparseConvTensor):
+            return input.replace_feature(super().forward(input.features))
+        return super().forward(input)
+
+
+class SparseBatchNorm(_OnFeatures, nn.BatchNorm1d):
+    pass
+
+
+class SparseSyncBatchNorm(_OnFeatures, nn.SyncBatchNorm):
+    pass
+
+
+class SparseReLU(_OnFeatures, nn.ReLU):
+    pass
+
+
+class SparseIdentity(nn.Identity):
+    pass
+
+
+class Identity(nn.Identity):
+    pass
+
+
+def is_spconv_module(module: nn.Module) -> bool:
+    """Whether a module takes the whole sparse tensor."""
+    return isinstance(module, (SparseModule, _OnFeatures))
+
+
+def is_sparse_conv(module: nn.Module) -> bool:
+    return isinstance(module, SparseConvolution)
+
+
+class ToDense(SparseModule):
+    def forward(self, x: SparseConvTensor) -> Tensor:
+        return x.dense()
+
+
+class RemoveGrid(SparseModule):
+    def forward(self, x: SparseConvTensor) -> SparseConvTensor:
+        x.grid = None
+        return x
+
+
+class ConcatTable(SparseSequential):
+    """Gives a list of what each of its modules makes of the input."""
+
+    def add(self, module: nn.Module, name: str | None = None) -> "ConcatTable":  # type: ignore[override]
+        super().add(module, name)
+        return self
+
+    def forward(self, input: Any) -> list[Any]:
+        return [module(input) for module in self]
+
+
+class JoinTable(SparseModule):
+    """Joins the channels of tensors that have the same cells."""
+
+    def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
+        return input[0].replace_feature(torch.cat([each.features for each in input], 1))
+
+
+class AddTable(SparseModule):
+    """Sums tensors that have the same cells."""
+
+    def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
+        return sum(input[1:], input[0])
+
+
+class AddTableMisaligned(SparseModule):
+    """Sums tensors over the union of their cells."""
+
+    def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
+        return sparse_add(*input)
