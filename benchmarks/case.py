@@ -48,6 +48,8 @@ class Peer(NamedTuple):
     """Brings the answer into pointbox's layout, untimed."""
     compiles: bool = False
     """Whether its first run includes a compile, and so can never serve as its time."""
+    weighed: bool = False
+    """Whether to record its peak memory on a GPU too."""
 
 
 class Trial(NamedTuple):
@@ -121,7 +123,10 @@ def _check_peer(
             return {"note": f"disagrees on {differs:.1%} of the answer", "disagrees": True}, None
         again = peer.compiles or ms < _SINGLE_RUN_MS or prepare.__code__ not in _loaded
         _loaded.add(prepare.__code__)
-        return {"ms": ms, "differs": differs, "version": version(name)}, fastest if again else None
+        row = {"ms": ms, "differs": differs, "version": version(name)}
+        if peer.weighed and isinstance(device, Gpu):
+            row["peak_mb"] = device.peak_bytes(fastest) / 1e6
+        return row, fastest if again else None
     except ModuleNotFoundError:
         return {"note": "not installed"}, None
     except Skip as reason:

@@ -24,7 +24,9 @@ def kernel_names():
     for path in PACKAGE.rglob("*.py"):
         module = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
         for node in ast.parse(path.read_text()).body:
-            if "Kernel" in map(ast.unparse, getattr(node, "decorator_list", ())):
+            if any(
+                ast.unparse(d).startswith("Kernel") for d in getattr(node, "decorator_list", ())
+            ):
                 yield f"{module} {node.name}"
 
 

@@ -23,6 +23,7 @@ from triton.runtime.jit import mangle_type
 
 import pointbox
 from pointbox._runtime.gpu.jit import Kernel
+from pointbox.compat import spconv
 
 TARGETS = {
     "sm_70": GPUTarget("cuda", 70, 32),
@@ -30,6 +31,7 @@ TARGETS = {
     "sm_90": GPUTarget("cuda", 90, 32),
     "gfx942": GPUTarget("hip", "gfx942", 64),
 }
+TF32 = ("sm_80", "sm_90")
 CALLS = {}
 
 
@@ -124,6 +126,23 @@ def reductions(given):
     pointbox.roiaware_pool3d(given.points, leaf, given.boxes, 2, **options).sum().backward()
 
 
+@calls
+def sparse(given):
+    cells, exact = torch.zeros(9, 4, dtype=torch.int32), given.points.dtype == torch.float64
+    shape = (5000 if exact else 50,) * 3  # the larger takes several levels
+    halved = pointbox.kernel_map(cells, shape, 3, stride=2, max_cells=9)
+    near = pointbox.kernel_map(cells, shape, 3, mode="submanifold")
+    features = given.points.new_zeros(9, 64, requires_grad=True)
+    weight = features.new_zeros(64, 3, 3, 3, 64, requires_grad=True)
+    pointbox.sparse_max_pool(features, halved).sum().backward()
+    for dtype in (features.dtype, torch.float16):
+        pointbox.sparse_conv(features.to(dtype), weight.to(dtype), near).sum().backward()
+    block = spconv.SubMConv3d(64, 64, 3), torch.nn.BatchNorm1d(64), torch.nn.ReLU()
+    with torch.no_grad():
+        fused = spconv.SparseSequential(*block).to(features.dtype).eval()
+        fused(spconv.SparseConvTensor(features, cells, shape, 1))
+
+
 def compile_for(target, kernel, arguments, options):
     signature, constants = {}, {}
     for parameter, value in zip(kernel.jit.params, arguments, strict=True):
@@ -132,7 +151,13 @@ def compile_for(target, kernel, arguments, options):
         else:
             signature[parameter.name] = parameter.annotation_type or mangle_type(value)
     options = {"enable_fp_fusion": True, **options}
-    return triton.compile(ASTSource(kernel.jit, signature, constants), target, options)
+    aligned = {
+        (parameter.num,): [["tt.divisibility", 16]]
+        for parameter in kernel.jit.params
+        if signature[parameter.name].startswith("*")
+        and not parameter.do_not_specialize_on_alignment
+    }
+    return triton.compile(ASTSource(kernel.jit, signature, constants, aligned), target, options)
 
 
 def report(kernel, compiled):
@@ -164,6 +189,7 @@ def main():
     with (
         mock.patch.object(Kernel, "__call__", launch),
         mock.patch("pointbox._frameworks.torch.backend_of", return_value="gpu"),
+        mock.patch("pointbox._ops.sparse_conv.gpu._has_tf32", return_value=chosen.target in TF32),
         mock.patch("torch.version.hip", "6" if target.backend == "hip" else None),
     ):
         for given in inputs:

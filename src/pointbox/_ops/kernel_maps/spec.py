@@ -2,20 +2,21 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..._core import checks
 from ..._core.call import Call
 from ..._core.operator import Array, Int32, Operator, Result, Trim
+from ..._core.typing import ArrayT, Generic, Input, NamedTuple
 from .window import Sizes, Window, centred, regular_shape, transposed_shape
 
 _ADVICE = "Pass `max_cells` to `pointbox.kernel_map`, which fixes its shapes."
 _MAX_CELLS = 2**30  # tables hold rows in 32 bits
 
 
-class KernelMap(NamedTuple):
+class KernelMap(NamedTuple, Generic[ArrayT]):
     """The cells that a sparse layer writes, and the input rows that each of them reads.
 
     Attributes:
@@ -29,16 +30,16 @@ class KernelMap(NamedTuple):
             Otherwise None.
     """
 
-    cells: Array
+    cells: ArrayT
     shape: tuple[int, ...]
-    table: Array
+    table: ArrayT
     kernel_size: tuple[int, ...]
-    input_cells: Array | None
-    overflow: Array | None
+    input_cells: ArrayT | None
+    overflow: ArrayT | None
 
 
 def kernel_map(
-    cells: Array,
+    cells: Input[ArrayT],
     shape: Sequence[int],
     kernel_size: int | Sequence[int],
     *,
@@ -49,7 +50,7 @@ def kernel_map(
     output_padding: int | Sequence[int] = 0,
     mode: str = "regular",
     max_cells: int | None = None,
-) -> KernelMap:
+) -> KernelMap[ArrayT]:
     """Work out a sparse layer's geometry (its rulebook, or indice pairs) for `sparse_conv`.
 
     A cell off the grid, such as a row of -1, is skipped: it reads nothing and nothing reads it. Of
@@ -116,7 +117,9 @@ def per_axis(name: str, value: Any, axes: int, least: int) -> Sizes:
     return tuple([checks.integer(name, each, least) for each in value])
 
 
-def build_map(cells: Array, window: Window, mode: str, max_cells: int | None = None) -> KernelMap:
+def build_map(
+    cells: Array, window: Window, mode: str, max_cells: int | None = None
+) -> KernelMap[Array]:
     """`kernel_map` for a window that has been worked out."""
     window.check()
     call = Call(flat=True)
@@ -152,7 +155,9 @@ def _check_cells(call: Call, cells: Array, shape: Sizes) -> None:
         raise ValueError(f"`cells` may have {_MAX_CELLS:,} rows at most, got {rows:,}.")
 
 
-def table_of(call: Call, features: Array, kernel_map: KernelMap, inverse: bool = False) -> Array:
+def table_of(
+    call: Call, features: Array, kernel_map: KernelMap[Array], inverse: bool = False
+) -> Array:
     """The table by which a layer reads `features`, checked against them."""
     if not isinstance(kernel_map, KernelMap):
         got = type(kernel_map).__name__

@@ -7,19 +7,20 @@ from typing import Any
 from ..._core import checks
 from ..._core.call import Call
 from ..._core.operator import Array, Backward, Int32, Operator, Result
+from ..._core.typing import ArrayT, Input
 from ..kernel_maps.spec import KernelMap, reverse_table, table_of
 
 _MAX_WEIGHTS = 2**31 - 1  # kernels address a weight in 32 bits
 
 
 def sparse_conv(
-    features: Array,
+    features: Input[ArrayT],
     weight: Array,
-    kernel_map: KernelMap,
+    kernel_map: KernelMap[Array],
     *,
     bias: Array | None = None,
     inverse: bool = False,
-) -> Array:
+) -> ArrayT:
     """Convolve the features of a grid's occupied cells, as spconv and MinkowskiEngine do.
 
     The values are those of a dense convolution, or transposed convolution, at the map's cells.

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from ..._core.call import Call
 from ..._core.operator import Array, Backward, Int32, Operator, Result
+from ..._core.typing import ArrayT, Input
 from ..kernel_maps.spec import KernelMap, reverse_table, table_of
 
 
-def sparse_max_pool(features: Array, kernel_map: KernelMap) -> Array:
+def sparse_max_pool(features: Input[ArrayT], kernel_map: KernelMap[Array]) -> ArrayT:
     """Take each channel's maximum over the occupied cells in each window.
 
     Empty cells do not count as zeros, so a maximum may be negative. A NaN wins. The gradient goes

@@ -40,14 +40,14 @@ class _Pool(WindowLayer):
             self.max_num_voxels_during_training.clamp_(min=features.shape[0])
         return self._output(input, rules, features)
 
-    def _pool(self, features: Tensor, kernel_map: KernelMap) -> Tensor:
+    def _pool(self, features: Tensor, kernel_map: KernelMap[Tensor]) -> Tensor:
         raise NotImplementedError
 
 
 class SparseMaxPool(_Pool):
     """The maximum over each window's cells. With ``ConvAlgo.Native`` it is at least 0, as in spconv."""
 
-    def _pool(self, features: Tensor, kernel_map: KernelMap) -> Tensor:
+    def _pool(self, features: Tensor, kernel_map: KernelMap[Tensor]) -> Tensor:
         maxima: Tensor = pointbox.sparse_max_pool(features, kernel_map)
         return maxima.clamp_min(0) if self.algo == ConvAlgo.Native else maxima
 
@@ -55,7 +55,7 @@ class SparseMaxPool(_Pool):
 class SparseAvgPool(_Pool):
     """The mean over each window's occupied cells."""
 
-    def _pool(self, features: Tensor, kernel_map: KernelMap) -> Tensor:
+    def _pool(self, features: Tensor, kernel_map: KernelMap[Tensor]) -> Tensor:
         channels, taps = features.shape[1], math.prod(self.kernel_size)
         identity = torch.eye(channels, dtype=features.dtype, device=features.device)
         weight = identity.repeat(1, taps).view(channels, *self.kernel_size, channels)

@@ -14,7 +14,7 @@ from ..._ops.kernel_maps.window import Window
 class IndiceData(NamedTuple):
     """What a layer leaves under its ``indice_key``, for later layers."""
 
-    kernel_map: KernelMap
+    kernel_map: KernelMap[Tensor]
     window: Window
 
 
