@@ -34,7 +34,7 @@ def activate(name: str) -> None:
     A library that pointbox supplies whole replaces an installed one only if it is named here.
 
     Args:
-        name: ``"mmcv"``, ``"open3d"``, ``"openpcdet"`` or ``"torch_scatter"``.
+        name: ``"mmcv"``, ``"open3d"``, ``"openpcdet"``, ``"spconv"`` or ``"torch_scatter"``.
 
     Raises:
         RuntimeError: The library's operators have been imported already.

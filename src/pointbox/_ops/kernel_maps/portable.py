@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
-from array_api_compat import device
 
 from ..._core.operator import Array
-from ..._primitives.portable.arrays import namespace
+from ..._primitives.portable.arrays import device_of, namespace
 from .window import Sizes, Window
 
 _NONE = 2**62  # the key of no cell, above all others
@@ -47,7 +46,7 @@ def link_cells(new_cells: Array, cells: Array, mode: str, *rest: Any) -> None:
         return xp.where((ordered[at] == wanted) & (wanted != _NONE), order[at], -1)
 
     reached = _reach(xp, new_cells, window, window.new_shape, window.shape, mode == "transposed")
-    rows = xp.arange(cells.shape[0], device=device(cells))
+    rows = xp.arange(cells.shape[0], device=device_of(cells))
     repeated = (find(keys) != rows) & (keys != _NONE)
     for tap, wanted in enumerate(reached):
         found = find(wanted)
@@ -58,10 +57,10 @@ def link_cells(new_cells: Array, cells: Array, mode: str, *rest: Any) -> None:
 
 def reverse_table(table: Array, inputs: Array, reverse: Array) -> None:
     xp, (taps, size) = namespace(table), reverse.shape
-    spare = xp.full((taps, size + 1), -1, dtype=xp.int32, device=device(table))
+    spare = xp.full((taps, size + 1), -1, dtype=xp.int32, device=device_of(table))
     rows = xp.astype(xp.where((table >= 0) & (table < size), table, size), xp.int64)
-    readers = xp.arange(table.shape[1], dtype=xp.int32, device=device(table))
-    spare[xp.arange(taps, device=device(table))[:, None], rows] = readers
+    readers = xp.arange(table.shape[1], dtype=xp.int32, device=device_of(table))
+    spare[xp.arange(taps, device=device_of(table))[:, None], rows] = readers
     reverse[...] = spare[:, :size]
 
 

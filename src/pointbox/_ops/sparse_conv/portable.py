@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from array_api_compat import device
 
 from ..._core.operator import Array
-from ..._primitives.portable.arrays import at_least, namespace
+from ..._primitives.portable.arrays import at_least, device_of, namespace
 from ..._primitives.portable.rows import RowReader, widened
 
 
@@ -62,7 +61,7 @@ def convolve_rows_bias_backward(upstream: Array, bias: Array, gradient: Array) -
 def _convolve(xp: Any, features: Array, weight: Array, table: Array, bias: Array | None) -> Array:
     (taps, count), rows = table.shape, RowReader(features)
     weight = xp.astype(xp.reshape(weight, (weight.shape[0], taps, weight.shape[-1])), rows.dtype)
-    sums = xp.zeros((count, weight.shape[0]), dtype=rows.dtype, device=device(features))
+    sums = xp.zeros((count, weight.shape[0]), dtype=rows.dtype, device=device_of(features))
     for tap in range(taps):
         sums += rows.read(table[tap]) @ weight[:, tap].T
     return sums if bias is None else sums + xp.astype(bias, rows.dtype)

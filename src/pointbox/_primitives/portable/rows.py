@@ -1,9 +1,8 @@
 """Reading rows by index, for sums."""
 
-from array_api_compat import device
 
 from ..._core.operator import Array
-from .arrays import namespace
+from .arrays import device_of, namespace
 
 
 def widened(values: Array) -> Array:
@@ -17,7 +16,7 @@ class RowReader:
 
     def __init__(self, rows: Array) -> None:
         self._xp, rows = namespace(rows), widened(rows)
-        zeros = self._xp.zeros((1, rows.shape[1]), dtype=rows.dtype, device=device(rows))
+        zeros = self._xp.zeros((1, rows.shape[1]), dtype=rows.dtype, device=device_of(rows))
         self._rows, self._size, self.dtype = self._xp.concat([rows, zeros]), len(rows), rows.dtype
 
     def has(self, indices: Array) -> Array:
