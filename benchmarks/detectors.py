@@ -21,6 +21,12 @@ VOXEL_CONFIGS = {
     "PointPillars-dynamic": "dynamic_voxelization/pointpillars_dv_secfpn_8xb6-160e_kitti-3d-car.py",
     "CenterPillars": "centerpoint/centerpoint_pillar02_second_secfpn_8xb4-cyclic-20e_nus-3d.py",
 }
+SPARSE_CONFIGS = {
+    "SECOND": "second/second_hv_secfpn_8xb6-80e_kitti-3d-3class.py",
+    "CenterPoint": "centerpoint/centerpoint_voxel01_second_secfpn_8xb4-cyclic-20e_nus-3d.py",
+    "Part-A2": "parta2/parta2_hv_secfpn_8xb2-cyclic-80e_kitti-3d-3class.py",
+    "Cylinder3D": "cylinder3d/cylinder3d_4xb4-3x_semantickitti.py",
+}
 
 
 class Detector:
@@ -34,7 +40,7 @@ class Detector:
 
         init_default_scope("mmdet3d")
         folder = Path(mmdet3d.__file__).parent / ".mim" / "configs"
-        config = Config.fromfile(folder / (CONFIGS | VOXEL_CONFIGS)[name])
+        config = Config.fromfile(folder / (CONFIGS | VOXEL_CONFIGS | SPARSE_CONFIGS)[name])
         seed()
         self.model = MODELS.build(config.model).to(device)
         self.optimiser = build_optim_wrapper(self.model, config.optim_wrapper)

@@ -43,12 +43,13 @@ def test_a_plan_follows_views_and_scratch_memory(monkeypatch):
         copy(first, out[0, 1])
         return out[0]
 
-    plan = record(swap_rows, torch.zeros(2, 3), torch.zeros(3))
-    monkeypatch.setattr(plans, "_empty", lambda shape, _, dtype: torch.empty(shape, dtype=dtype))
+    empty = mock.Mock(side_effect=lambda shape, _, dtype: torch.empty(shape, dtype=dtype))
+    monkeypatch.setattr(plans, "_empty", empty)
     monkeypatch.setattr(plans, "current_stream", lambda device: 0)
+    plan = record(swap_rows, torch.zeros(2, 3), torch.zeros(3))
     a, b = torch.arange(6.0).view(2, 3), torch.full((3,), 9.0)
-    assert plan.replay([a.data_ptr(), b.data_ptr()], 0).tolist() == [[9, 9, 9], [3, 4, 5]]
-    assert len(plan.layouts) == 2  # the result, and all scratch memory
+    assert plan(a.data_ptr(), b.data_ptr()).tolist() == [[9, 9, 9], [3, 4, 5]]
+    assert empty.call_count == 2  # the result, and all scratch memory
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,8 @@ from backends import fields
 from scenes import features, proposals
 
 import pointbox
+from pointbox._core.call import Call
+from pointbox._ops.sparse_conv.spec import convolve_rows_normalized
 
 
 class Inputs(NamedTuple):
@@ -64,10 +66,22 @@ STEPS = {
     "hard": lambda x: pointbox.hard_voxelize_padded(x.points, 2.0, BOUNDS, 3, 9, lengths=x.lengths),
     "scatter": lambda x: pointbox.scatter_points(x.boxes, x.indices[..., 0] % 5, 4, reduce="max"),
     "cells": lambda x: pointbox.roiaware_pool3d(x.points, x.features, x.boxes, 2, reduce="mean"),
+    "sparse": lambda x: sparse_layers(x),
     "corners": lambda x: pointbox.box_corners(
         pointbox.convert_boxes(x.boxes, "bottom_center", "pointbox")
     ),
 }
+
+
+def sparse_layers(x):
+    cells = (x.points[0, :, :1].detach() * x.points.new_tensor([0, 3, 7])).long() % 4
+    halved = pointbox.kernel_map(cells, (4, 4), 2, stride=2, max_cells=5)
+    features, weight = x.features[0], x.boxes[0, :4, :5].view(1, 2, 2, 5).expand(2, -1, -1, -1)
+    out = pointbox.sparse_conv(features, weight, halved, bias=x.boxes[0, 0, :2])
+    call, ones = Call(flat=True), out.new_ones(2)
+    arguments = (call.array("features", features.detach(), "NC"), weight.detach(), halved.table)
+    fused = call.run(convolve_rows_normalized, *arguments, None, ones, ones, None, None, 0.1, True)
+    return torch.cat([out / 64, pointbox.sparse_max_pool(features, halved)], 1), *fused
 
 
 def model(*tensors):

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .._core.operator import Array, Int32, Operator
-from .torch_state import PLAIN_TENSORS, is_traced, is_transformed
+from .torch_state import PLAIN_OPTIONS, PLAIN_TENSORS, is_traced, is_transformed
 
 _LIBRARY = torch.library.Library("pointbox", "DEF")  # type: ignore[no-untyped-call]
 _TYPES = {
@@ -25,7 +25,7 @@ _TYPES = {
     tuple[int, ...]: "SymInt[]",
     tuple[float, ...]: "float[]",
 }
-_SYMBOLIC = (Tensor, torch.SymInt)
+_OPTIONS = PLAIN_OPTIONS | {list}
 _OVERLOADS: dict[str, Any] = {}
 
 
@@ -58,23 +58,27 @@ def register(
     torch.library.register_autograd(overload, backward, setup_context=setup_context, lib=_LIBRARY)
     if hasattr(torch.library, "register_vmap"):  # PyTorch 2.4 loops over the mapped axis instead
         torch.library.register_vmap(overload, partial(_vmap, operator), lib=_LIBRARY)
-    if hasattr(torch.library, "get_kernel"):
-        _skip_autograd(overload, kernel)
+    if hasattr(overload, "_op"):
+        _skip_dispatcher(overload, kernel)
 
 
-def _skip_autograd(overload: Any, kernel: Callable[..., Any]) -> None:
-    """Compiled code calls with gradients off. Spare it a second trip from C++ to Python."""
-    usual = torch.library.get_kernel(overload, "AutogradCUDA")
+def _skip_dispatcher(overload: Any, kernel: Callable[..., Any]) -> None:
+    """Compiled code calls with gradients off. On a GPU, spare it four trips between C++ and Python.
 
-    def shortcut(keys: Any, *arguments: Any) -> Any:
-        if torch.is_grad_enabled() or is_transformed() or is_traced():
-            return usual.call_boxed(keys, *arguments)
+    It is the shortcut that eager calls on plain tensors take.
+    """
+    dispatch, count = overload._op, len(overload._schema.arguments)
+
+    def shortcut(*arguments: Any, **named: Any) -> Any:
+        if len(arguments) != count or named or torch.is_grad_enabled():
+            return dispatch(*arguments, **named)
         for argument in arguments:
-            if type(argument) not in PLAIN_TENSORS and isinstance(argument, _SYMBOLIC):
-                return usual.call_boxed(keys, *arguments)
-        return kernel(*arguments)
+            kind = type(argument)
+            if not (argument.is_cuda if kind in PLAIN_TENSORS else kind in _OPTIONS):
+                return dispatch(*arguments)
+        return dispatch(*arguments) if is_transformed() or is_traced() else kernel(*arguments)
 
-    _LIBRARY.impl(overload, shortcut, "AutogradCUDA", with_keyset=True)  # type: ignore[no-untyped-call]
+    overload._op = shortcut
 
 
 def call(operator: Operator, *arguments: Any) -> tuple[Tensor, ...]:

@@ -30,27 +30,28 @@ def call(function: Callable[..., Any], arguments: Sequence[Any], options: dict[s
     """``function(*arguments, **options)``, whose first tensor is on a GPU."""
     if is_dynamo_compiling() or is_transformed() or is_traced():
         return function(*arguments, **options)
-    device, addresses = current_device(), []
-    key = [function, device, BACKEND.get(), *options]
+    key: tuple[Any, ...] = (function, current_device(), BACKEND.get(), *options)
+    addresses = []
     for value in (*arguments, *options.values()) if options else arguments:
         kind = type(value)
         if kind in PLAIN_TENSORS and not (value.requires_grad and is_grad_enabled()):
-            key += value.dtype, value.shape, value.stride(), value.get_device()
+            layout = value.is_contiguous() or value.stride()
+            key += value.dtype, value.shape, layout, value.get_device()
             addresses.append(value.data_ptr())
         elif kind in _KEYS:
             key += kind, repr(value) if kind is tuple else value  # 1, 1.0 and True are equal
         else:
             return function(*arguments, **options)
-    plan = _PLANS.get(frozen := tuple(key), 0)
-    if type(plan) is Plan:
-        return plan.replay(addresses, device)
+    plan = _PLANS.get(key, 0)
+    if callable(plan):
+        return plan(*addresses)
     if plan == _UNRECORDED_CALLS:
-        result, _PLANS[frozen] = _record(function, arguments, options)
+        result, _PLANS[key] = _record(function, arguments, options)
         return result
-    if type(plan) is int:
+    if plan is not None:
         if len(_PLANS) >= _MOST_PLANS:
             _PLANS.clear()
-        _PLANS[frozen] = plan + 1
+        _PLANS[key] = plan + 1
     return function(*arguments, **options)
 
 

@@ -1,6 +1,5 @@
 """Reading rows by index, for sums."""
 
-
 from ..._core.operator import Array
 from .arrays import device_of, namespace
 

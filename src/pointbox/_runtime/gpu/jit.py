@@ -1,5 +1,6 @@
 """Compiles and launches Triton kernels, with less work for each launch than Triton does."""
 
+import copy
 import inspect
 from collections.abc import Callable
 from functools import cache
@@ -47,19 +48,16 @@ class Kernel:
     def __call__(self, programs: int, *arguments: Any, **options: Any) -> None:
         """Launch. `options` are Triton's, such as ``num_warps``: the same ones every time."""
         device, tensors = arguments[0].get_device(), arguments[: self._tensors]
-        key, addresses = [device, *arguments[self._variables :], *options.values()], []
-        for tensor in tensors:
-            key.append(None if tensor is None else tensor.dtype)
-            addresses.append(None if tensor is None else tensor.data_ptr())
-        compiled = self._compiled.get(tuple(key))
-        scalars = arguments[self._tensors :]
+        scalars, constants = arguments[self._tensors :], arguments[self._variables :]
+        types = [None if tensor is None else tensor.dtype for tensor in tensors]
+        key = (device, constants, *types, *options.values())
+        compiled = self._compiled.get(key)
         if compiled and device == current_device():
             launch, handles = compiled
+            addresses = [None if tensor is None else tensor.data_ptr() for tensor in tensors]
             launch(programs, 1, 1, current_stream(device), *handles, *addresses, *scalars)
-        else:
-            compiled = self._launch_through_triton(programs, arguments, options)
-            if compiled:
-                self._compiled[tuple(key)] = compiled
+        elif compiled := self._launch_through_triton(programs, arguments, options):
+            self._compiled[key] = compiled
         if recorder := RECORDER.get():
             recorder.add_launch(compiled, programs, tensors, scalars)
 
@@ -73,7 +71,22 @@ class Kernel:
         if not all(hasattr(kernel, name) for name in ("run", "function", "packed_metadata")):
             return None
         handles = (kernel.function, kernel.packed_metadata, None, None, None)  # and no hooks
-        return _Compiled(kernel.run.__call__, handles)
+        return _unwrapped(_Compiled(kernel.run, handles), len(arguments))
+
+
+def _unwrapped(compiled: _Compiled, count: int) -> _Compiled:
+    """The C function inside a launcher, if all that the launcher does is to add handles."""
+    launcher: Any = compiled.launch
+    if not inspect.isbuiltin(getattr(launcher, "launch", None)):
+        return compiled
+    passed: list[Any] = []
+    spy = copy.copy(launcher)
+    spy.launch = lambda *values: passed.extend(values)
+    start, arguments = [7, 1, 1, 0], [object() for _ in range(count)]
+    spy(*start, *compiled.handles, *arguments)
+    if passed[:4] != start or passed[-count:] != arguments:
+        return compiled
+    return _Compiled(launcher.launch, tuple(passed[4:-count]))
 
 
 def ceil_div(size: int, step: int) -> int:

@@ -8,8 +8,7 @@ launch gets none.
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -53,31 +52,9 @@ class _Launch(NamedTuple):
     """Constants, a `_Place` for each tensor, and ``...`` for the stream."""
 
 
-class Plan(NamedTuple):
-    """A call, as a function of its inputs' addresses."""
-
-    layouts: Sequence[tuple[tuple[int, ...], tuple[int, ...], torch.dtype]]
-    """The shape, strides and type of each result, and last of the scratch memory if any."""
-    views: Sequence[_Place]
-    constants: Sequence[Any]
-    launches: Sequence[tuple[Callable[..., None], Callable[[Sequence[Any]], Sequence[Any]]]]
-    """Each picks its arguments from the addresses, the views, the constants and the stream."""
-    pack: Callable[[Sequence[Tensor]], Any]
-
-    def replay(self, addresses: list[Any], device: int) -> Any:
-        """Run the call on the current device, which must be `device`. Extends `addresses`."""
-        layouts, views, constants, launches, pack = self
-        made = []
-        for layout in layouts:
-            made.append(tensor := _empty(*layout))
-            addresses.append(tensor.data_ptr())
-        for source, offset in views:
-            addresses.append(addresses[source] + offset)
-        addresses += constants
-        addresses.append(current_stream(device))
-        for launch, pick in launches:
-            launch(*pick(addresses))
-        return pack(made)
+Plan: TypeAlias = Callable[..., Any]
+"""A call, as a function of its inputs' addresses. It runs on the device that it was recorded on,
+which must be the current one."""
 
 
 class Recorder(TorchFunctionMode):
@@ -129,42 +106,43 @@ class Recorder(TorchFunctionMode):
             self._repeatable = False
 
     def _plan(self, result: Any) -> Plan | None:
+        """Writes straight-line Python, which takes half the time of a loop over the steps."""
         results = [result] if isinstance(result, Tensor) else [*result]
         sources = [self._places[id(each)][0].source for each in results]
         if len({*sources}) < len(sources) or not all(map(self._fills, results, sources)):
             return None
-        layouts = [(tuple(each.shape), each.stride(), each.dtype) for each in results]
+        names: dict[str, Any] = {"empty": _empty, "current_stream": current_stream}
 
-        # Inputs stay, results follow them, and all other allocations become parts of one.
-        moved = {old: _Place(new, 0) for new, old in enumerate([*range(self._inputs), *sources])}
-        scratch, size = len(moved), 0
-        for source, tensor in enumerate(self._sources):
-            if source not in moved:
-                moved[source] = _Place(scratch, size)
-                size += (tensor.nbytes // _ALIGNMENT + 1) * _ALIGNMENT
-        if size:
-            layouts.append(((size,), (1,), torch.uint8))
-
-        given = [value for launch in self._launches for value in launch.arguments]
-        places = {
-            value: _Place(moved[value.source].source, moved[value.source].offset + value.offset)
-            for value in given
-            if type(value) is _Place
-        }
-        views = [place for place in places.values() if place.offset]
-        first_view, constants = self._inputs + len(layouts), []
-
-        def slot(value: Any) -> int:
+        def spell(value: Any) -> str:
             if type(value) is _Place:
-                place = places[value]
-                return first_view + views.index(place) if place.offset else place.source
+                return f"at{value.source}" + f" + {value.offset}" * (value.offset != 0)
             if value is ...:
-                return -1
-            constants.append(value)
-            return first_view + len(views) + len(constants) - 1
+                return "stream"
+            names[name := f"constant{len(names)}"] = value
+            return name
 
-        launches = [(run, itemgetter(*map(slot, values))) for run, values in self._launches]
-        return Plan(layouts, views, constants, launches, _packer(type(result), len(results)))
+        def allocation(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> str:
+            return f"empty({tuple(shape)}, {tuple(strides)}, {spell(dtype)})"
+
+        lines = [f"stream = current_stream({self._sources[0].get_device()})"]
+        for source, each in zip(sources, results, strict=True):
+            lines.append(f"result{source} = {allocation(each.shape, each.stride(), each.dtype)}")
+            lines.append(f"at{source} = result{source}.data_ptr()")
+        parts, size = [], 0  # all other allocations become parts of one
+        for source in sorted({*range(self._inputs, len(self._sources))} - {*sources}):
+            parts.append(f"at{source} = start + {size}")
+            size += (self._sources[source].nbytes // _ALIGNMENT + 1) * _ALIGNMENT
+        if parts:
+            lines.append(f"scratch = {allocation([size], [1], torch.uint8)}")
+            lines += ["start = scratch.data_ptr()", *parts]
+        for launch, arguments in self._launches:
+            lines.append(f"{spell(launch)}({', '.join(map(spell, arguments))})")
+        made = ", ".join(f"result{source}" for source in sources)
+        if not isinstance(result, Tensor):  # a list, or a named tuple
+            made = f"{spell(getattr(type(result), '_make', type(result)))}([{made}])"
+        inputs = ", ".join(f"at{source}" for source in range(self._inputs))
+        exec("\n    ".join([f"def plan({inputs}):", *lines, f"return {made}"]), names)
+        return names["plan"]  # type: ignore[no-any-return]
 
     def _fills(self, result: Tensor, source: int) -> bool:
         """Whether a result is the whole of an allocation."""
@@ -174,11 +152,3 @@ class Recorder(TorchFunctionMode):
 
 def _share_memory(tensor: Tensor, other: Tensor) -> bool:
     return tensor.untyped_storage().data_ptr() == other.untyped_storage().data_ptr()
-
-
-def _packer(kind: Any, count: int) -> Callable[[Sequence[Tensor]], Any]:
-    """What makes a tensor, a list or a named tuple of a plan's allocations."""
-    if kind is Tensor:
-        return itemgetter(0)
-    make = getattr(kind, "_make", kind)
-    return lambda made: make(made[:count])

@@ -110,7 +110,7 @@ class SparseConvolution(WindowLayer):
                 f"{type(self).__name__} takes a SparseConvTensor, got {type(x).__name__}."
             )
         features, device = x.features, weight.device
-        if weight.shape[1:] != (*self.kernel_size, features.shape[1]):
+        if weight.shape != (self.out_channels, *self.kernel_size, *features.shape[1:]):
             raise ValueError(
                 f"{type(self).__name__} has {self.in_channels} input channels, a kernel of "
                 f"{self.kernel_size} and a weight of shape {tuple(weight.shape)}, got `features` "
@@ -120,8 +120,9 @@ class SparseConvolution(WindowLayer):
             raise ValueError(
                 f"`features` must be on {device} like the layer, got {features.device}."
             )
-        if features.dtype != torch.float64 and torch.is_autocast_enabled(device.type):
-            return features.to(torch.get_autocast_dtype(device.type))
+        kind = "cuda" if features.is_cuda else device.type  # which takes a microsecond
+        if torch.is_autocast_enabled(kind) and features.dtype != torch.float64:
+            return features.to(torch.get_autocast_dtype(kind))
         if features.dtype != weight.dtype:
             raise TypeError(
                 f"`features` must be {weight.dtype} like the layer, got {features.dtype}. Convert "

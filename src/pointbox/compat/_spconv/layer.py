@@ -131,7 +131,7 @@ class WindowLayer(SparseModule):
     def _output(self, x: SparseConvTensor, rules: IndiceData, features: Tensor) -> SparseConvTensor:
         overflow = None if self.inverse else rules.kernel_map.overflow
         if overflow is not None:
-            features = features.masked_fill(overflow, math.nan)
+            features.masked_fill_(overflow, math.nan)
         out = x.replace_feature(features)
         if overflow is not None:
             out.overflow = overflow if x.overflow is None else overflow | x.overflow

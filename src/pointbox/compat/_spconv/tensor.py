@@ -81,9 +81,10 @@ class SparseConvTensor:
 
     def replace_feature(self, feature: Tensor) -> "SparseConvTensor":
         """A tensor with other features, which shares all else."""
-        cells = (self.indices, self.spatial_shape, self.batch_size)
-        new = SparseConvTensor(feature, *cells, self.grid, self.voxel_num, self.indice_dict)
-        new.overflow = self.overflow
+        new = object.__new__(SparseConvTensor)  # the checks would take longer than many a layer
+        new._features, new.indices, new.indice_dict = feature, self.indices, self.indice_dict
+        new.spatial_shape, new.batch_size = [*self.spatial_shape], self.batch_size
+        new.grid, new.voxel_num, new.overflow = self.grid, self.voxel_num, self.overflow
         return new
 
     def shadow_copy(self) -> "SparseConvTensor":

@@ -1,0 +1,445 @@
+"""spconv's layers and mmcv's sparse functions, against dense PyTorch."""
+# ruff: noqa: E402
+
+import copy
+import pickle
+from collections import OrderedDict
+from unittest import mock
+
+import numpy as np
+import pytest
+import sparse
+from backends import has_gpu, require
+from frameworks import python
+from sparse import LAYERS, Layer, normal, random_cells
+
+import pointbox
+from pointbox._core.operator import Operator
+
+torch = require("torch")
+
+from torch import nn
+from torch.testing import assert_close
+
+from pointbox.compat import spconv
+from pointbox.compat._mmcv import sparse as mmcv
+
+on_gpu = pytest.mark.skipif(not has_gpu(), reason="PyTorch finds no GPU")
+SHAPE = (5, 6, 7)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=on_gpu)])
+def device(request):
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    return request.param
+
+
+def tensor(device="cpu", count=60, channels=4, shape=SHAPE, seed=0, dtype=np.float32):
+    features = torch.tensor(normal(count, channels, seed=seed, dtype=dtype), device=device)
+    cells = torch.tensor(random_cells(shape, count, seed), device=device)
+    return spconv.SparseConvTensor(features, cells, np.array(shape), 2)
+
+
+def block(conv):
+    norm = nn.BatchNorm1d(conv.out_channels, eps=1e-3)
+    for values in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
+        nn.init.uniform_(values, 0.5, 1.5)
+    return spconv.SparseSequential(conv, norm, nn.ReLU())
+
+
+class UNet(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = spconv.SparseSequential(
+            block(spconv.SubMConv3d(4, 16, 3, indice_key="fine")),
+            block(spconv.SparseConv3d(16, 32, 3, 2, 1, bias=False, indice_key="down")),
+            block(spconv.SubMConv3d(32, 32, 3, indice_key="coarse")),
+            block(spconv.SparseInverseConv3d(32, 16, 3, "down")),
+            block(spconv.SubMConv3d(16, 16, 3, indice_key="fine")),
+            spconv.SparseMaxPool3d(2),
+            spconv.SubMConv3d(16, 3, 1),
+        )
+
+    def sparse(self, features, cells):
+        return self.layers(spconv.SparseConvTensor(features, cells, SHAPE, 2))
+
+    def forward(self, features, cells):
+        return self.sparse(features, cells).dense()
+
+
+def inputs(*arguments, **options):
+    x = tensor(*arguments, **options)
+    return x.features, x.indices
+
+
+@pytest.mark.parametrize(
+    ("kind", "layer"),
+    [
+        (spconv.SubMConv3d, LAYERS["submanifold"]),
+        (spconv.SparseConv3d, LAYERS["halving"]),
+        (spconv.SparseConv3d, Layer(SHAPE, (1, 1, 1), (2, 2, 2), (0, 0, 0), (1, 1, 1))),
+        (spconv.SparseConv2d, Layer((9, 9), (2, 3), (2, 1), (1, 0), (2, 1))),
+        (spconv.SparseConv1d, Layer((50,), (4,), (3,), (1,), (1,))),
+        (spconv.SparseConvTranspose3d, LAYERS["halving"]._replace(mode="transposed")),
+    ],
+)
+def test_layers_equal_dense_ones(device, kind, layer):
+    x, module = tensor(device, shape=layer.shape), kind(4, 5, *layer[1:5]).to(device)
+    out, cells = module(x), x.indices.cpu().numpy()
+    new_cells, new_shape = sparse.expected_cells(cells, layer)
+    assert (out.indices.tolist(), out.spatial_shape) == (new_cells.tolist(), [*new_shape])
+    arrays = (each.cpu() for each in (x.features, module.weight, module.bias))
+    assert_close(out.features.cpu(), sparse.expected_conv(cells, layer, *arrays))
+
+
+def test_spconvs_oddities():
+    x = tensor()
+    pointwise = spconv.SubMConv3d(4, 6, 1, padding=1, bias=False)
+    assert_close(pointwise(x).features, x.features @ pointwise.weight.view(4, 6))
+    plain, odd = spconv.SubMConv3d(4, 6, 3), spconv.SubMConv3d(4, 6, 3, stride=2, padding=5)
+    odd.load_state_dict(plain.state_dict())
+    assert_close(odd(x).features, plain(x).features)
+    assert spconv.SparseConvTranspose3d(4, 6, 3, 2, dilation=2)(x).spatial_shape == [11, 13, 15]
+    negative = x.replace_feature(-x.features.abs())
+    assert spconv.SparseMaxPool3d(2)(negative).features.max() < 0
+    assert not spconv.SparseMaxPool3d(2, algo=spconv.ConvAlgo.Native)(negative).features.any()
+
+
+def test_indices_may_be_changed_between_layers():
+    x, layer = tensor(), spconv.SubMConv3d(4, 4, 3)
+    layer(x)
+    x.indices[:, 1:] *= 2
+    x = x.replace_feature(x.features.repeat(2, 1))
+    x.indices = torch.cat([x.indices, x.indices + torch.tensor([0, 0, 0, 1]).int()])
+    x.spatial_shape = [10, 12, 14]
+    fresh = spconv.SparseConvTensor(x.features, x.indices.clone(), (10, 12, 14), 2)
+    assert_close(layer(x).features, layer(fresh).features)
+    assert x.indice_dict == {}
+
+
+def test_dense_and_back_with_gradients(device):
+    x = tensor(device)
+    cells = x.indices.cpu().numpy()
+    x.indices = torch.cat([x.indices, x.indices.new_tensor([[-1] * 4, [0, 0, 0, 7]])])
+    x = x.replace_feature(torch.cat([x.features, x.features[:2]]).requires_grad_())
+    grid = x.dense()
+    assert grid.is_contiguous()
+    assert_close(grid.cpu(), sparse.spread(cells, x.features[:60].cpu(), SHAPE))
+    assert torch.autograd.grad(grid.sum(), x.features)[0][:, 0].tolist() == [1] * 60 + [0, 0]
+    assert_close(spconv.SparseConvTensor.from_dense(x.dense(False)).dense(), grid)
+
+
+def test_pools_and_tables(device):
+    a, b = tensor(device), tensor(device, seed=1)
+    total = spconv.AddTableMisaligned()([a, b])
+    assert_close(total.dense(), a.dense() + b.dense())
+    assert total.indices.tolist() == sorted(total.indices.tolist())
+    sums, counts = (
+        nn.functional.avg_pool3d(each.dense(), 2)
+        for each in (a, a.replace_feature(torch.ones_like(a.features)))
+    )
+    assert_close(spconv.SparseAvgPool3d(2)(a).dense(), (sums / counts).nan_to_num())
+    clouds = [a.features[a.indices[:, 0] == entry] for entry in range(2)]
+    assert_close(spconv.SparseGlobalMaxPool()(a), torch.stack([c.amax(0) for c in clouds]))
+    assert_close(spconv.SparseGlobalAvgPool()(a), torch.stack([c.mean(0) for c in clouds]))
+    both = spconv.ConcatTable().add(spconv.Identity()).add(spconv.SparseReLU())
+    assert_close(spconv.AddTable()(both(a)).features, a.features + a.features.relu())
+    assert spconv.JoinTable()(both(a)).features.shape == (60, 8)
+
+
+def test_containers_and_parameters_have_spconvs_names():
+    conv = spconv.SparseConv3d(4, 5, (3, 1, 2))
+    model = spconv.SparseSequential(OrderedDict(conv=conv), relu=nn.ReLU())
+    model.add(spconv.ToDense())
+    assert (len(model), model[0], model[-2]) == (3, conv, model.relu)
+    shapes = {name: tuple(value.shape) for name, value in model.state_dict().items()}
+    assert shapes == {"conv.weight": (5, 3, 1, 2, 4), "conv.bias": (5,)}
+    assert 0.9 < conv.weight.abs().max() * 24**0.5 <= 1
+    assert_close(pickle.loads(pickle.dumps(model))(tensor()), model(tensor()))
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_no_rows_pass_through(device, training):
+    model = UNet().to(device).train(training)
+    with torch.set_grad_enabled(training):
+        grid = model(*inputs(device, count=0))
+    assert_close(grid, torch.zeros(2, 3, 2, 3, 3, device=device))
+
+
+def operators_run(work):
+    with mock.patch.object(Operator, "kernel", autospec=True, side_effect=Operator.kernel) as spy:
+        result = work()
+    return result, [call.args[0].name for call in spy.call_args_list]
+
+
+@pytest.mark.needs("torch")
+def test_evaluation_fuses_unless_a_hook_or_a_gradient_would_notice(ops):
+    model = block(spconv.SubMConv3d(4, 5, 3)).to(ops.device).eval()
+    x, seen = tensor(ops.device, 20), []
+    with ops.context():
+        wanted = model(x).features
+    assert wanted.requires_grad
+    with torch.no_grad(), ops.context():
+        assert_close(model(x).features, wanted)
+        assert "convolve_rows_normalized" in operators_run(lambda: model(x))[1]
+        for module in model:
+            with module.register_forward_hook(lambda module, *_: seen.append(module)):
+                assert_close(model(x).features, wanted)
+        with nn.modules.module.register_module_forward_hook(lambda module, *_: seen.append(module)):
+            model(x)
+    assert seen == [*model, *model, model]
+
+
+@pytest.mark.parametrize(("half", "error"), [(torch.float16, 0.02), (torch.bfloat16, 0.15)])
+@pytest.mark.parametrize("training", [False, True])
+def test_autocast(device, half, error, training):
+    model, given = UNet().to(device).train(training), inputs(device, 200)
+    with torch.set_grad_enabled(training):
+        wanted = model(*given)
+        with torch.autocast(device, half):
+            got = model(*given)
+    assert got.dtype == half
+    assert (got - wanted).norm() < error * wanted.norm()
+    if training:
+        first = model.layers[0][0].weight
+        ours, exact = (torch.autograd.grad(out.square().sum(), first)[0] for out in (got, wanted))
+        assert ours.dtype == torch.float32
+        assert (ours - exact).norm() < 3 * error * exact.norm()
+
+
+def test_gradients_are_right_and_repeat_bit_for_bit(device):
+    model = UNet().to(device).double()
+    features, cells = inputs(device, dtype=np.float64)
+    leaves = [features.requires_grad_(), *model.parameters()]
+    assert torch.autograd.gradcheck(lambda *_: model(features, cells), leaves, fast_mode=True)
+    first, second = (torch.autograd.grad(model(features, cells).sum(), leaves) for _ in range(2))
+    assert_close(first, second, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_compiles_whole_and_once_for_all_sizes(device, training):
+    model = UNet().to(device).train(training)
+    backend = "inductor" if device == "cuda" else "aot_eager"
+    compiled = torch.compile(copy.deepcopy(model), fullgraph=True, dynamic=True, backend=backend)
+    for count, stance in [(60, "default"), (90, "fail_on_recompile")]:
+        features, cells = inputs(device, count)
+        features.requires_grad_(training)
+        with torch.compiler.set_stance(stance), torch.set_grad_enabled(training):
+            outs = compiled(features, cells), model(features, cells)
+        assert_close(*outs, atol=1e-4, rtol=1e-4)
+        if training:
+            gradients = (torch.autograd.grad(out.sum(), features) for out in outs)
+            assert_close(*gradients, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+def test_exports_for_any_number_of_cells(device, fixed, tmp_path):
+    model, rows = UNet().to(device).eval(), {0: torch.export.Dim("rows")}
+    if fixed:
+        spconv.fix_capacities(model, *inputs(device, 120))
+    program = torch.export.export(model, inputs(device), dynamic_shapes=(rows, rows))
+    torch.export.save(program, tmp_path / "model.pt2")
+    loaded = torch.export.load(tmp_path / "model.pt2").module()
+    assert_close(loaded(*inputs(device, 90)), model(*inputs(device, 90)))
+
+
+@torch.no_grad()
+def test_an_overflow_is_flagged_and_gives_nan(device):
+    model, few, many = UNet().to(device).eval(), inputs(device, 5), inputs(device, 200)
+    wanted = model(*few)
+    spconv.fix_capacities(model, *few, margin=1.2)
+    assert not model.sparse(*few).overflow
+    assert_close(model(*few), wanted)
+    out = model.sparse(*many)
+    assert out.overflow
+    assert out.features.isnan().all()
+
+
+@on_gpu
+@torch.no_grad()
+def test_cuda_graph_from_points_to_features_on_scans_of_any_size():
+    model, rng = UNet().cuda().eval(), np.random.default_rng(0)
+    points, lengths = torch.zeros(2, 300, 4, device="cuda"), torch.zeros(2, device="cuda").long()
+    grid = ((1, 1, 1), (0, 0, 0, *SHAPE), 3, 200)
+
+    def encode(voxelize):
+        voxels = voxelize(points, *grid, lengths=lengths)
+        return voxels.points.sum(1) / voxels.counts.clamp_min(1)[:, None], voxels.cells
+
+    def fill(sizes):
+        points.copy_(torch.tensor(rng.random((2, 300, 4)) * 7))
+        lengths.copy_(torch.tensor(sizes))
+
+    fill([300, 300])
+    fixed = copy.deepcopy(model)
+    spconv.fix_capacities(fixed, *encode(pointbox.hard_voxelize))
+    fixed(*encode(pointbox.hard_voxelize_padded))
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        out = fixed.sparse(*encode(pointbox.hard_voxelize_padded))
+        got = out.dense()
+    for sizes in ([300, 20], [0, 0], [7, 150]):
+        fill(sizes)
+        graph.replay()
+        assert not out.overflow
+        assert_close(got, model(*encode(pointbox.hard_voxelize)))
+
+
+@on_gpu
+def test_cuda_new_scans_compile_nothing():
+    model = UNet().cuda()
+    model(*inputs("cuda", 61)).sum().backward()
+    with mock.patch("triton.runtime.jit.JITFunction.run", side_effect=AssertionError):
+        for count in (16, 64, 400):
+            model(*inputs("cuda", count)).sum().backward()
+
+
+@on_gpu
+@pytest.mark.parametrize("allowed", [False, True])
+def test_cuda_uses_tf32_only_when_pytorch_allows_it(monkeypatch, allowed):
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", allowed)
+    layer, x = spconv.SubMConv3d(64, 64, 3).cuda(), tensor("cuda", 400, 64)
+    got, exact = layer(x).features, layer.double()(x.replace_feature(x.features.double())).features
+    ampere = torch.cuda.get_device_capability() >= (8, 0) and not torch.version.hip
+    assert ((got - exact).norm() > 2e-6 * exact.norm()) == (allowed and ampere)
+
+
+@on_gpu
+def test_cuda_millions_of_cells_pass_2_to_the_31_elements_forward_and_back():
+    if torch.cuda.mem_get_info()[0] < 30e9:
+        pytest.skip("needs 30 GB of free GPU memory")
+    small, copies = tensor("cuda", 400, 256), 21_500
+    cells = small.indices.repeat(copies, 1)
+    cells[:, 0] += 2 * torch.arange(copies, device="cuda").repeat_interleave(400)
+    layer = spconv.SubMConv3d(256, 256, 3, bias=False).cuda()
+    answers = []
+    for count in (1, copies):
+        features = small.features.half().repeat(count, 1).requires_grad_()
+        with torch.autocast("cuda"):
+            out = layer(spconv.SparseConvTensor(features, cells[: 400 * count], SHAPE, 2 * count))
+        of_features, of_weight = torch.autograd.grad(
+            out.features, (features, layer.weight), features
+        )
+        answers.append((out.features[-400:].clone(), of_features[-400:].clone(), of_weight / count))
+    assert features.numel() > 2**31
+    assert_close(*answers, rtol=0.02, atol=0.02)
+
+
+KEYED = spconv.SparseSequential(
+    spconv.SubMConv3d(4, 4, 3, indice_key="near"), spconv.SparseConv3d(4, 4, 3, indice_key="down")
+)
+
+
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [
+        (spconv.SubMConv3d(5, 4, 3), r"5 input channels.*shape \(\d+, 4\)"),
+        (spconv.SubMConv2d(4, 4, 3), "needs a `spatial_shape` of 2 sizes"),
+        (spconv.SubMConv3d(4, 4, 2), "must be odd"),
+        (spconv.SubMConv3d(4, 4, 3).double(), "must be torch.float64 like the layer"),
+        (spconv.SubMConv3d(4, 4, 3, device="meta"), "must be on meta like the layer"),
+        (spconv.SparseConv3d(4, 4, 5), r"does not fit a grid of shape \(3, 4, 5\)"),
+        (spconv.SparseConv3d(4, 4, 3, indice_key="down"), "'down' is in use"),
+        (spconv.SubMConv3d(4, 4, 3, indice_key="down"), "'down' is that of a regular layer"),
+        (spconv.SubMConv3d(4, 4, 5, indice_key="near"), r"is for a kernel of \(3, 3, 3\)"),
+        (spconv.SubMConv3d(4, 4, 3, dilation=2, indice_key="near"), "is for a dilation"),
+        (spconv.SubMConv3d(4, 4, 3, indice_key="near"), r"is for a grid of \(5, 6, 7\)"),
+        (spconv.SparseInverseConv3d(4, 4, 3, "up"), r"'up' is not among.*\['near', 'down'\]"),
+        (spconv.SparseInverseConv3d(4, 4, 3, "near"), "is that of a submanifold layer"),
+    ],
+)
+def test_a_wrong_layer_is_named(layer, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        layer(KEYED(tensor()))
+
+
+def test_a_wrong_tensor_is_named():
+    x = KEYED[0](tensor())
+    with pytest.raises(ValueError, match="has 9 rows, but the kernel map .* 'near' has 60"):
+        KEYED[0](x.replace_feature(x.features[:9]))
+    with pytest.raises(ValueError, match="has 9 rows, but `indices` has 60"):
+        KEYED[1](x.replace_feature(x.features[:9]))
+    with pytest.raises(ValueError, match="first column of `indices` is the batch"):
+        spconv.SparseConvTensor(x.features, x.indices[:, 1:], SHAPE, 2)
+    with pytest.raises(ValueError, match="replace_feature"):
+        x.features = x.features
+    with pytest.raises(NotImplementedError, match="up to three axes"):
+        spconv.SubMConv4d(4, 4, 3)
+
+
+def test_voxel_generators(device):
+    points = torch.tensor([[2.5, 0.5, 0.5, 1], [9, 0, 0, 2], [0.5, 1.5, 0, 3], [2.1, 0.1, 0, 5]])
+    generator = spconv.PointToVoxel([1, 1, 1], [0, 0, 0, 3, 2, 1], 4, 9, 2, device=device)
+    voxels, cells, counts, ids = generator.generate_voxel_with_id(
+        points.to(device), empty_mean=True
+    )
+    assert (generator.grid_size, cells.dtype, counts.dtype) == ([1, 2, 3], torch.int32, torch.int32)
+    assert (cells.tolist(), counts.tolist()) == ([[0, 0, 2], [0, 1, 0]], [2, 1])
+    assert voxels[..., 3].tolist() == [[1, 5], [3, 3]]
+    assert spconv.gather_features_by_pc_voxel_id(counts, ids, -7).tolist() == [2, -7, 1, 2]
+
+
+def test_the_stand_in_has_what_clients_look_for():
+    python("""
+        import pointbox.compat, numpy as np
+        pointbox.compat.activate("spconv")
+        import spconv, cumm.tensorview as tv
+        assert float(spconv.__version__[2:]) >= 2.2
+        spconv.constants.SPCONV_USE_DIRECT_TABLE = False
+        from spconv.utils import Point2VoxelCPU3d
+        generator = Point2VoxelCPU3d([1, 1, 1], np.float32([0, 0, 0, 3, 2, 1]), 3, 9, 2)
+        _, cells, _ = generator.point_to_voxel(tv.from_numpy(np.float32([[2, 1, 0]])))
+        assert cells.numpy().tolist() == [[0, 1, 2]]
+        import spconv.pytorch as spconv
+        assert issubclass(spconv.SubMConv3d, spconv.conv.SparseConvolution)
+        assert spconv.modules.is_spconv_module(spconv.SparseSequential())
+    """)
+
+
+def pairs_of(x, layer):
+    shape = sparse.expected_cells(x.indices.cpu().numpy(), layer)[1]
+    flags = (layer.mode == "submanifold", layer.mode == "transposed")
+    return mmcv.get_indice_pairs_3d_forward(x.indices, 2, shape, *layer[:5], [0] * 3, *flags)
+
+
+@pytest.mark.parametrize(
+    ("layer", "inverse"),
+    [(LAYERS["submanifold"], 0), (LAYERS["halving"], 0), (LAYERS["halving"], 1)],
+)
+def test_mmcvs_convolution_and_its_gradients(device, layer, inverse):
+    x = tensor(device)
+    new_cells, pairs, counts = pairs_of(x, layer)
+    rows = (len(new_cells), 60) if inverse else (60, len(new_cells))
+    shapes = (rows[0], 4), (3, 3, 3, 4, 5), (rows[1], 5)
+    features, filters, upstream = (torch.randn(shape, requires_grad=True) for shape in shapes)
+    weight = filters.movedim(-1, 0)
+    wanted = sparse.expected_conv(x.indices.cpu().numpy(), layer, features, weight, None, inverse)
+    wanted = [wanted, *torch.autograd.grad(wanted, (features, filters), upstream)]
+    features, filters, upstream = (t.detach().to(device) for t in (features, filters, upstream))
+    got = mmcv.indice_conv_forward(features, filters, pairs, counts, rows[1], inverse, 0)
+    got = [got, *mmcv.indice_conv_backward(features, filters, upstream, pairs, counts, inverse, 0)]
+    assert_close(got, wanted, check_device=False, atol=1e-4, rtol=1e-4)
+
+
+def test_mmcvs_oddities():
+    x, near = tensor(), LAYERS["submanifold"]
+    flat = near._replace(kernel_size=(1, 3, 3), padding=(0, 1, 1))
+    (_, pairs, counts), filters = pairs_of(x, flat), torch.randn(3, 3, 3, 4, 5)
+    got = mmcv.indice_conv_forward(x.features, filters, pairs, counts, 60, 0, 1)
+    first_taps = filters[:1].movedim(-1, 0)
+    assert_close(got, sparse.expected_conv(x.indices.numpy(), flat, x.features, first_taps))
+    _, gradient = mmcv.indice_conv_backward(x.features, filters, got, pairs, counts, 0, 1)
+    assert gradient.flatten(1).any(1).tolist() == [True, False, False]
+
+    _, pairs, counts = pairs_of(x, near._replace(dilation=(2, 2, 2)))
+    grid = nn.functional.pad(x.dense(), (1, 3) * 3)  # off centre
+    wanted = nn.functional.conv3d(grid, filters.permute(4, 3, 0, 1, 2), dilation=2)
+    got = mmcv.indice_conv_forward(x.features, filters, pairs, counts, 60, 0, 1)
+    assert_close(got, sparse.pick(wanted, x.indices.numpy()))
+
+    cells, pairs, counts = pairs_of(x, LAYERS["halving"])
+    leaf = x.features.clone().requires_grad_()
+    wanted = sparse.expected_pool(x.indices.numpy(), LAYERS["halving"], leaf).relu()
+    got = mmcv.indice_maxpool_forward(x.features, pairs, counts, len(cells))
+    gradient = mmcv.indice_maxpool_backward(x.features, got, got + 1, pairs, counts)
+    assert_close((got, gradient), (wanted, *torch.autograd.grad(wanted, leaf, got + 1)))

@@ -1,0 +1,82 @@
+"""mmdetection3d's sparse models on the drop-ins, and the layers beside spconv's CPU wheel."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks import backbones
+from benchmarks.cases.sparse import voxels
+from pointbox.compat import spconv as ours
+
+DETECTORS = ["SECOND", "CenterPoint", "Part-A2"]
+
+
+@pytest.mark.usefixtures("scans")
+@pytest.mark.parametrize(
+    "arguments", [*DETECTORS, "Cylinder3D", *(f"{name} spconv" for name in DETECTORS)]
+)
+def test_predicts_and_takes_a_training_step(arguments):
+    command = [sys.executable, Path(__file__).with_name("sparse_detector.py"), *arguments.split()]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr[-4000:]
+
+
+@pytest.fixture
+def real(monkeypatch, request):
+    """spconv, whose CPU build is right on one thread only, and asks for a stream going backward."""
+    import spconv.pytorch
+
+    assert spconv.pytorch.SubMConv3d is not ours.SubMConv3d
+    monkeypatch.setattr("spconv.pytorch.ops.get_current_stream", lambda: 0)
+    threads = torch.get_num_threads()
+    request.addfinalizer(lambda: torch.set_num_threads(threads))
+    torch.set_num_threads(1)
+    return spconv.pytorch
+
+
+def every_layer(spconv, channels):
+    return spconv.SparseSequential(
+        spconv.SubMConv3d(channels, 8, (1, 3, 5), dilation=(1, 2, 1), indice_key="near"),
+        spconv.SubMConv3d(8, 12, 1, padding=1),
+        spconv.SparseConv3d(12, 8, (2, 3, 2), 2, (0, 1, 1), indice_key="down"),
+        spconv.SparseInverseConv3d(8, 6, (2, 3, 2), "down"),
+        torch.nn.Softplus(),  # spconv's pool starts at 0 on a CPU
+        spconv.SparseMaxPool3d(3, 2, 1),
+        spconv.SparseConv3d(6, 9, 1, 2),
+        spconv.SparseConv3d(9, 5, 1),
+        spconv.SparseConvTranspose3d(5, 4, 3, 2, 1),
+    )
+
+
+def sorted_rows(x):
+    order = np.lexsort(x.indices.numpy().T[::-1])
+    return x.features[order], x.indices[order], x.spatial_shape
+
+
+@pytest.mark.usefixtures("scans")
+@pytest.mark.parametrize(
+    ("build", "source"), [(backbones.second, 0), (backbones.centerpoint, 1), (every_layer, 0)]
+)
+def test_state_dicts_go_both_ways_and_give_spconvs_outputs_and_gradients(real, build, source):
+    features, cells, *grid = voxels("second", 1)
+    models = [build(spconv, features.shape[1]) for spconv in (real, ours)]
+    for weights in models[source].parameters():
+        weights.data *= 1 + torch.rand_like(weights) / 10
+    models[1 - source].load_state_dict(models[source].state_dict())
+    answers = []
+    for spconv, model in zip((real, ours), models, strict=True):
+        model.train(build is every_layer)  # spconv's CPU build refuses a bias in evaluation
+        out = model(spconv.SparseConvTensor(torch.tensor(features), torch.tensor(cells), *grid))
+        gradients = torch.autograd.grad(out.features.square().sum(), [*model.parameters()])
+        answers.append((*sorted_rows(out), gradients))
+    (wanted, *geometry, gradients), (got, *our_geometry, our_gradients) = answers
+    torch.testing.assert_close(our_geometry, geometry)
+    assert (got - wanted).norm() < 1e-5 * wanted.norm()
+    for gradient, theirs in zip(our_gradients, gradients, strict=True):
+        assert (gradient - theirs).norm() < 1e-3 * theirs.norm()
