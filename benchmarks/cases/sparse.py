@@ -1,4 +1,4 @@
-"""Sparse convolution through the drop-in's layers: whole backbones with their maps, and one layer."""
+"""Sparse convolution through the drop-in's layers: backbones with their maps, and one layer."""
 
 from collections.abc import Callable
 from functools import cache, partial

@@ -8,10 +8,10 @@ from unittest import mock
 
 import numpy as np
 import pytest
-import sparse
+import sparse_oracles as sparse
 from backends import has_gpu, require
 from frameworks import python
-from sparse import LAYERS, Layer, normal, random_cells
+from sparse_oracles import LAYERS, Layer, normal, random_cells
 
 import pointbox
 from pointbox._core.operator import Operator

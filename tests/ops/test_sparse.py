@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-import sparse
+import sparse_oracles as sparse
 from backends import require
 from numpy.testing import assert_allclose, assert_array_equal
-from sparse import LAYERS, normal, random_cells, random_layer
+from sparse_oracles import LAYERS, normal, random_cells, random_layer
 
 import pointbox
 

@@ -63,22 +63,28 @@ def register(
 
 
 def _skip_dispatcher(overload: Any, kernel: Callable[..., Any]) -> None:
-    """Compiled code calls with gradients off. On a GPU, spare it four trips between C++ and Python.
+    """Let compiled code, which calls with gradients off, take the shortcut that eager calls take.
 
-    It is the shortcut that eager calls on plain tensors take.
+    The dispatcher would go between C++ and Python four times, which takes longer than many kernels.
     """
     dispatch, count = overload._op, len(overload._schema.arguments)
 
     def shortcut(*arguments: Any, **named: Any) -> Any:
-        if len(arguments) != count or named or torch.is_grad_enabled():
-            return dispatch(*arguments, **named)
-        for argument in arguments:
-            kind = type(argument)
-            if not (argument.is_cuda if kind in PLAIN_TENSORS else kind in _OPTIONS):
-                return dispatch(*arguments)
-        return dispatch(*arguments) if is_transformed() or is_traced() else kernel(*arguments)
+        if len(arguments) == count and not named and _is_plain_on_gpu(arguments):
+            return kernel(*arguments)
+        return dispatch(*arguments, **named)
 
     overload._op = shortcut
+
+
+def _is_plain_on_gpu(arguments: Sequence[Any]) -> bool:
+    if torch.is_grad_enabled() or is_transformed() or is_traced():
+        return False
+    for argument in arguments:
+        kind = type(argument)
+        if not (argument.is_cuda if kind in PLAIN_TENSORS else kind in _OPTIONS):
+            return False
+    return True
 
 
 def call(operator: Operator, *arguments: Any) -> tuple[Tensor, ...]:

@@ -1,9 +1,9 @@
 """Kernel maps on a GPU.
 
 A cell's key is its place in the grid, in row-major order, and keys go into a set that ranks them.
-A new cell's rank is its row. An input cell's rank says where its row is noted. One kernel does every
-pass over the cells: a program takes a block of them and one plane of taps, and acts on each key
-that they reach.
+A new cell's rank is its row. An input cell's rank says where its row is noted. One kernel does
+every pass over the cells: a program takes a block of them and one plane of taps, and acts on each
+key that they reach.
 """
 
 import math

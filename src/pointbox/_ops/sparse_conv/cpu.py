@@ -1,8 +1,8 @@
 """Sparse convolution on a CPU. Only the pairs of rows that a tap links are multiplied.
 
-A job of the convolution is a block of output rows, whose sums stay in the cache while it goes through
-the taps. A job of the weight's gradient is one tap. So no two jobs write the same sum, and the number
-of threads does not change a result.
+A job of the convolution is a block of output rows, whose sums stay in the cache while it goes
+through the taps. A job of the weight's gradient is one tap. So no two jobs write the same sum, and
+the number of threads does not change a result.
 """
 
 import numpy as np

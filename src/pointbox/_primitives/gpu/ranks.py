@@ -66,7 +66,7 @@ def mark(memory, root, deep, key, present, LEVEL: tl.constexpr, LEVELS: tl.const
 
 @triton.jit
 def rank(memory, root, deep, key, present, DEPTH: tl.constexpr, LEVELS: tl.constexpr):
-    """With a `DEPTH` of `LEVELS`: how many keys are below each of these, and which are in the set."""
+    """With a `DEPTH` of `LEVELS`: each key's rank, and whether it is in the set."""
     sums = memory + (root + (LEVELS - 1) * deep).to(tl.int64) * _BLOCK
     place = key >> 5 * LEVELS
     for level in tl.static_range(DEPTH):

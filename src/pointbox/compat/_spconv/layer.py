@@ -1,9 +1,10 @@
-"""What spconv's convolutions and pools share: their geometry, and the keys by which they share it."""
+"""The geometry of spconv's convolutions and pools, and the keys by which layers share it."""
 
 import enum
 import math
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from ..._core import checks
@@ -81,6 +82,8 @@ class WindowLayer(SparseModule):
             mode = "submanifold" if self.subm else "transposed" if self.transposed else "regular"
             rules = IndiceData(build_map(x.indices, window, mode, self.max_cells), window)
             rows = x.indices.shape[0]
+            if torch.compiler.is_compiling() and not self.subm:
+                _assume_several(rules.kernel_map.cells.shape[0])
         else:
             rules = self._check_key(x, rules)
             rows = rules.kernel_map.cells.shape[0]
@@ -143,6 +146,12 @@ class WindowLayer(SparseModule):
         if self.indice_key is not None:
             out.indice_dict[self.indice_key] = rules
         return out
+
+
+def _assume_several(rows: int) -> None:
+    """PyTorch cannot trace a batch norm on what may turn out to be no row or one."""
+    if not checks.known(rows <= 1):
+        torch._check(rows > 1)  # type: ignore[no-untyped-call]
 
 
 def fix_capacities(model: nn.Module, *inputs: Any, margin: float = 1.5) -> None:

@@ -45,7 +45,7 @@ class _Pool(WindowLayer):
 
 
 class SparseMaxPool(_Pool):
-    """The maximum over each window's cells. With ``ConvAlgo.Native`` it is at least 0, as in spconv."""
+    """The maximum over each window's cells. With ``ConvAlgo.Native`` it is at least 0."""
 
     def _pool(self, features: Tensor, kernel_map: KernelMap[Tensor]) -> Tensor:
         maxima: Tensor = pointbox.sparse_max_pool(features, kernel_map)

@@ -23,7 +23,7 @@ class SparseConvTensor:
 
     Args:
         features: ``(N, C)``.
-        indices: ``(N, 1 + D)`` int32: the batch index, then the coordinates. Rows of -1 are padding.
+        indices: ``(N, 1 + D)`` int32: the batch index, then the coordinates. -1 is padding.
         spatial_shape: The grid's D sizes.
         batch_size: The number of grids.
         indice_dict: Kernel maps by ``indice_key``. spconv's other arguments have no effect.
@@ -59,9 +59,9 @@ class SparseConvTensor:
             or indices.shape[1] != 1 + len(self.spatial_shape)
         ):
             raise ValueError(
-                f"`features` must have shape (N, C) and `indices` (N, {1 + len(self.spatial_shape)}) "
-                f"for a `spatial_shape` of {self.spatial_shape}, got {tuple(features.shape)} and "
-                f"{tuple(indices.shape)}. The first column of `indices` is the batch index."
+                f"For a `spatial_shape` of {self.spatial_shape}, `features` must have shape (N, C) "
+                f"and `indices` (N, {1 + len(self.spatial_shape)}), got {tuple(features.shape)} "
+                f"and {tuple(indices.shape)}. The first column of `indices` is the batch index."
             )
 
     def __repr__(self) -> str:
@@ -106,7 +106,7 @@ class SparseConvTensor:
         return cls(x[occupied], occupied.nonzero().int(), x.shape[1:-1], x.shape[0])
 
     def dense(self, channels_first: bool = True) -> Tensor:
-        """``(B, C, *spatial_shape)``, with zeros in the empty cells. Rows off the grid are left out."""
+        """``(B, C, *spatial_shape)``, with zeros where empty. Rows off the grid are left out."""
         shape, channels = (self.batch_size, *self.spatial_shape), self._features.shape[1]
         rows = self._features.new_zeros(math.prod(shape) + 1, channels)
         rows.index_put_((self.keys(),), self._features)

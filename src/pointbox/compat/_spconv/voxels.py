@@ -13,7 +13,7 @@ from ..._core.operator import Array
 
 
 class _Generator:
-    """Its ``vsize``, ``grid_size`` and ``coors_range`` are in the order z, y, x, as are its cells."""
+    """Its cells, ``vsize``, ``grid_size`` and ``coors_range`` are in the order z, y, x."""
 
     def __init__(
         self,
