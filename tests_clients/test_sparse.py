@@ -28,16 +28,16 @@ def test_predicts_and_takes_a_training_step(arguments):
 
 
 @pytest.fixture
-def real(monkeypatch, request):
+def real(monkeypatch):
     """spconv, whose CPU build is right on one thread only, and asks for a stream going backward."""
     import spconv.pytorch
 
     assert spconv.pytorch.SubMConv3d is not ours.SubMConv3d
     monkeypatch.setattr("spconv.pytorch.ops.get_current_stream", lambda: 0)
     threads = torch.get_num_threads()
-    request.addfinalizer(lambda: torch.set_num_threads(threads))
     torch.set_num_threads(1)
-    return spconv.pytorch
+    yield spconv.pytorch
+    torch.set_num_threads(threads)
 
 
 def every_layer(spconv, channels):

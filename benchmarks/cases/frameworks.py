@@ -60,6 +60,28 @@ def _trial(prepare: Callable[[Array, Device], Work], device: Device) -> Trial:
     return Trial(call)
 
 
+def _hundred_calls(name: str, compiled: bool, device: Device) -> Trial:
+    """With no wait between them, so that the time is the host's."""
+    import torch
+
+    a, b = device.put(boxes(64)), device.put(boxes(64))
+    function = {
+        "overlap": lambda a, b: pointbox.boxes_overlap_bev(a, b),
+        "gather": lambda a, b: pointbox.gather_points(a, b),
+        "add": lambda a, b: a + b,
+    }[name]
+    if name == "gather":
+        b = torch.arange(32, device=a.device)
+    if compiled:
+        function = torch.compile(function, fullgraph=True)
+
+    def calls() -> None:
+        for _ in range(100):
+            function(a, b)
+
+    return Trial(calls)
+
+
 _CALLS = [
     ("numpy", "NumPy", _numpy, ["cpu"]),
     ("torch", "PyTorch", _torch, ["gpu", "cpu"]),
@@ -75,5 +97,19 @@ CASES = {
         Case(f"call_{name}", f"IoU of 2 x 2 boxes in {title}", partial(_trial, call), devices=where)
         for name, title, call, where in _CALLS
         if find_spec(name.partition("_")[0])
+    ]
+    + [
+        Case(
+            f"host_{name}{'_compiled' * compiled}",
+            f"100 small calls of {title}{', under torch.compile' * compiled}",
+            partial(_hundred_calls, name, compiled),
+            devices=["gpu"],
+        )
+        for name, title in [
+            ("overlap", "box overlap"),
+            ("gather", "gathering"),
+            ("add", "PyTorch's own addition"),
+        ]
+        for compiled in (False, True)
     ]
 }

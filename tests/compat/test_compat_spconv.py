@@ -38,7 +38,7 @@ def device(request):
 def tensor(device="cpu", count=60, channels=4, shape=SHAPE, seed=0, dtype=np.float32):
     features = torch.tensor(normal(count, channels, seed=seed, dtype=dtype), device=device)
     cells = torch.tensor(random_cells(shape, count, seed), device=device)
-    return spconv.SparseConvTensor(features, cells, np.array(shape), 2)
+    return spconv.SparseConvTensor(features, cells, np.array(shape), torch.tensor(2))
 
 
 def block(conv):
@@ -355,7 +355,7 @@ def test_a_wrong_layer_is_named(layer, message):
 
 def test_a_wrong_tensor_is_named():
     x = KEYED[0](tensor())
-    with pytest.raises(ValueError, match="has 9 rows, but the kernel map .* 'near' has 60"):
+    with pytest.raises(ValueError, match=r"has 9 rows, but the kernel map .* 'near' has 60"):
         KEYED[0](x.replace_feature(x.features[:9]))
     with pytest.raises(ValueError, match="has 9 rows, but `indices` has 60"):
         KEYED[1](x.replace_feature(x.features[:9]))

@@ -57,14 +57,13 @@ from ._spconv.tensor import SparseConvTensor, sparse_add
 from ._spconv.voxels import PointToVoxel, gather_features_by_pc_voxel_id
 
 __all__ = [
-    "PointToVoxel",
-    "gather_features_by_pc_voxel_id",
     "AddTable",
     "AddTableMisaligned",
     "ConcatTable",
     "ConvAlgo",
     "Identity",
     "JoinTable",
+    "PointToVoxel",
     "RemoveGrid",
     "SparseAvgPool",
     "SparseAvgPool1d",
@@ -103,6 +102,7 @@ __all__ = [
     "SubMConv4d",
     "ToDense",
     "fix_capacities",
+    "gather_features_by_pc_voxel_id",
     "is_sparse_conv",
     "is_spconv_module",
     "sparse_add",

@@ -11,11 +11,12 @@ import numpy as np
 
 from ..._core.operator import Array
 from ..._runtime.cpu import simd
-from ..._runtime.cpu.jit import Strided, inline, kernel, unsigned
+from ..._runtime.cpu.jit import Strided, inline, kernel, signed, unsigned
 from ..._runtime.cpu.threads import spread, threads_for
 from .window import Window
 
 _NONE = 2**62  # the key of no cell, above all others
+_SHAPE, _NEW_SHAPE, _KERNEL, _STRIDE, _PADDING, _DILATION = range(6)  # the rows of `_axes`
 _RUN = 4096
 _AHEAD = 4  # keys that a merge compares at once, with no branch
 
@@ -24,8 +25,10 @@ class _Sorted(NamedTuple):
     """The cells on the grid in the order of their keys, each once."""
 
     keys: Array
-    """Followed by `_AHEAD` of `_NONE`."""
+    """Followed by at least `_AHEAD` of `_NONE`."""
     rows: Array
+    """As long as `keys`."""
+    count: int  # type: ignore[assignment]  # it hides `tuple.count`
     repeats: Array
     """The rows of the other cells on the grid."""
 
@@ -48,7 +51,14 @@ def link_cells(new_cells: Array, cells: Array, mode: str, *rest: Any) -> None:
     readers = inputs if same else _sort(new_cells, window.batch_size, window.new_shape)
     table.fill(-1)
     geometry = (_axes(window), mode == "transposed")
-    arguments = (new_cells, readers.rows, inputs.keys, inputs.rows, *geometry, table)
+    arguments = (
+        new_cells,
+        readers.rows[: readers.count],
+        inputs.keys,
+        inputs.rows,
+        *geometry,
+        table,
+    )
     spread(lambda counter: _link(counter, *arguments), threads_for(table.size, 3 * table.size))
     if same and len(inputs.repeats):
         steps = np.indices(window.kernel_size).reshape(3, -1).T * window.dilation
@@ -68,14 +78,16 @@ def _axes(window: Window) -> Array:
 def _sort(cells: Array, batch_size: int, shape: tuple[int, ...]) -> _Sorted:
     keys = np.full(len(cells) + _AHEAD, _NONE, np.int64)
     if _write_keys(cells, batch_size, np.array(shape, np.int64), keys):
-        rows = np.arange(np.searchsorted(keys, _NONE))
-        return _Sorted(keys, rows, rows[:0])
-    rows = np.argsort(keys)
-    if (np.diff(keys[rows[: np.count_nonzero(keys != _NONE)]]) == 0).any():
-        rows = np.argsort(keys, kind="stable")  # several times slower
-    keys = keys[rows]
-    repeated = np.append(False, keys[1:] == keys[:-1]) & (keys != _NONE)
-    return _Sorted(keys[~repeated], rows[~repeated & (keys != _NONE)], rows[repeated])
+        rows = np.arange(len(keys))
+        return _Sorted(keys, rows, int(np.searchsorted(keys, _NONE)), rows[:0])
+    for kind in ("quicksort", "stable"):  # the second is several times slower, and for repeats
+        rows = np.argsort(keys, kind=kind)
+        ordered = keys[rows]
+        repeated = np.append(False, ordered[1:] == ordered[:-1]) & (ordered != _NONE)
+        if not repeated.any():
+            break
+    keys = ordered[~repeated]
+    return _Sorted(keys, rows[~repeated], int(np.searchsorted(keys, _NONE)), rows[repeated])
 
 
 @inline
@@ -84,7 +96,7 @@ def _read(cells: Strided, row: int) -> tuple[int, int, int, int]:
     width = cells.shape[1]
     first = cells[row, 1] if width > 3 else 0
     second = cells[row, width - 2] if width > 2 else 0
-    return np.int64(cells[row, 0]), np.int64(first), np.int64(second), np.int64(cells[row, -1])  # type: ignore[return-value]
+    return signed(cells[row, 0]), signed(first), signed(second), signed(cells[row, -1])
 
 
 @inline
@@ -96,16 +108,20 @@ def _on_grid(cell: tuple[int, int, int, int], batch_size: int, shape: Array) -> 
 
 
 @inline
-def _reach(at: int, tap: int, axes: Array, axis: int, divide: bool, size: int) -> int:
+def _reach(at: int, shift: int, stride: int, size: int, divide: bool) -> int:
     """The coordinate in the other grid, of this `size`, that a tap leads to, or -1."""
-    stride, shift = axes[3, axis], tap * axes[5, axis] - axes[4, axis]
     if not divide:
         other = at * stride + shift
     elif stride == 2:  # spares a division
-        other = -1 if (at - shift) & 1 else (at - shift) >> 1
+        other = (at - shift) >> 1 | -((at - shift) & 1)
     else:
         other = -1 if (at - shift) % stride else (at - shift) // stride
-    return other if 0 <= other < size else -1
+    return other if unsigned(other) < unsigned(size) else -1
+
+
+@inline
+def _shift(axes: Array, axis: int, tap: int) -> int:
+    return signed(tap * axes[_DILATION, axis] - axes[_PADDING, axis])
 
 
 @kernel
@@ -126,7 +142,7 @@ def _list_keys(
     cells: Strided, batch_size: int, axes: Array, transposed: bool, reached: Array, keys: Array
 ) -> int:
     """List the key of every new cell that each cell reaches. Gives their number."""
-    count, shape, new_shape = 0, axes[0], axes[1]
+    count, shape, new_shape = 0, axes[_SHAPE], axes[_NEW_SHAPE]
     for row in range(len(cells)):
         b, x, y, z = cell = _read(cells, row)
         if not _on_grid(cell, batch_size, shape):
@@ -146,8 +162,10 @@ def _list_keys(
 @inline
 def _list_axis(at: int, axes: Array, axis: int, divide: bool, reached: Array) -> int:
     count = 0
-    for tap in range(axes[2, axis]):
-        reached[axis, count] = other = _reach(at, tap, axes, axis, divide, axes[1, axis])
+    for tap in range(axes[_KERNEL, axis]):
+        reached[axis, count] = other = _reach(
+            at, _shift(axes, axis, tap), axes[_STRIDE, axis], axes[_NEW_SHAPE, axis], divide
+        )
         count += other >= 0
     return count
 
@@ -162,7 +180,7 @@ def _name_cells(keys: Array, axes: Array, cells: Array) -> int:
         if count < len(cells):
             key = keys[at]
             for column in range(width - 1, 0, -1):
-                key, cells[count, column] = divmod(key, axes[1, column + 3 - width])
+                key, cells[count, column] = divmod(key, axes[_NEW_SHAPE, column + 3 - width])
             cells[count, 0] = key
         count += 1
     for row in range(count, len(cells)):
@@ -182,33 +200,38 @@ def _link(
     divide: bool,
     table: Array,
 ) -> None:
-    shape, taps = axes[0], axes[2]
-    lines, runs = taps[0] * taps[1], -(-len(readers) // _RUN)
+    size_x, size_y, size_z = axes[_SHAPE, 0], axes[_SHAPE, 1], axes[_SHAPE, 2]
+    stride_x, stride_y, stride_z = axes[_STRIDE, 0], axes[_STRIDE, 1], axes[_STRIDE, 2]
+    taps_y, taps_z = axes[_KERNEL, 1], axes[_KERNEL, 2]
+    # Go along a line in the order of its keys, which is backwards in a transposed layer.
+    first, step = (taps_z - 1, -1) if divide else (0, 1)
+    shift_z, spacing = _shift(axes, 2, first), step * axes[_DILATION, 2]
+    lines, runs = axes[_KERNEL, 0] * taps_y, -(-len(readers) // _RUN)
     while True:
         job = simd.next_job(counter)
         if job >= lines * runs:
             return
         line, start, at = job % lines, job // lines * _RUN, -1
-        tap_x, tap_y = divmod(line, taps[1])
-        for reader in readers[start : start + _RUN]:
-            b, x, y, z = _read(cells, unsigned(reader))
-            x = _reach(x, tap_x, axes, 0, divide, shape[0])
-            y = _reach(y, tap_y, axes, 1, divide, shape[1])
-            if x < 0 or y < 0:
+        shift_x, shift_y = _shift(axes, 0, line // taps_y), _shift(axes, 1, line % taps_y)
+        for place in range(unsigned(start), unsigned(min(start + _RUN, len(readers)))):
+            reader = unsigned(readers[place])
+            b, x, y, z = _read(cells, reader)
+            x = _reach(x, shift_x, stride_x, size_x, divide)
+            y = _reach(y, shift_y, stride_y, size_y, divide)
+            if x | y < 0:
                 continue
-            base = ((b * shape[0] + x) * shape[1] + y) * shape[2]
-            if divide:
-                lowest = (z + axes[4, 2] - (taps[2] - 1) * axes[5, 2]) // axes[3, 2]
-            else:
-                lowest = z * axes[3, 2] - axes[4, 2]
-            lowest = base + min(max(lowest, 0), shape[2])
-            at = _advance(keys, _bisect(keys, lowest) if at < 0 else at, lowest)
-            for tap in range(taps[2]):
-                other = _reach(z, tap, axes, 2, divide, shape[2])
-                found = unsigned(_advance(keys, at, base + other))
-                hit = (other >= 0) & (keys[found] == base + other)
-                row = rows[min(found, unsigned(len(rows) - 1))] if len(rows) else -1
-                table[unsigned(line * taps[2] + tap), unsigned(reader)] = row if hit else -1
+            base = ((b * size_x + x) * size_y + y) * size_z
+            lowest = (z - shift_z) // stride_z if divide else z * stride_z + shift_z
+            lowest = base + min(max(lowest, 0), size_z)
+            found = at = _advance(keys, _bisect(keys, lowest) if at < 0 else at, lowest)
+            for tap in range(taps_z):
+                other = _reach(z, shift_z + tap * spacing, stride_z, size_z, divide)
+                while keys[unsigned(found)] < base + other:
+                    found += 1
+                hit = signed((other >= 0) & (keys[unsigned(found)] == base + other))
+                row = rows[unsigned(found)] | (hit - 1)  # -1 for a miss, with no branch
+                table[unsigned(line * taps_z + first + tap * step), reader] = row
+                found += hit
 
 
 @inline

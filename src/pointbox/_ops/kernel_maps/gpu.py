@@ -20,7 +20,7 @@ from .window import Sizes, Window
 
 _BLOCK = tl.constexpr(128)
 _REVERSE_BLOCK = tl.constexpr(1024)
-_ITSELF = (1, 1, 0, 1) * 3  # the steps of a window that leads each cell to its own key
+_ITSELF: Sizes = (1, 1, 0, 1) * 3  # the steps of a window that leads each cell to its own key
 
 
 def reach_cells(cells: Tensor, mode: str, max_cells: int, *rest: Any) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
-
 from ..._core.operator import Array
 from ..._primitives.portable.arrays import device_of, namespace
 from .window import Sizes, Window

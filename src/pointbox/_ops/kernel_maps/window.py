@@ -32,7 +32,7 @@ class Window(NamedTuple):
             return self
         batch_size, shape, new_shape, kernel_size, stride, padding, dilation = self
         sizes = (ones + sizes for sizes in (shape, new_shape, kernel_size, stride))
-        return Window(batch_size, *sizes, (0,) * len(ones) + padding, ones + dilation)  # type: ignore[call-arg,arg-type]
+        return Window(batch_size, *sizes, (0,) * len(ones) + padding, ones + dilation)  # type: ignore[call-arg]
 
     def fan_out(self, transposed: bool) -> int:
         """The most output cells that one input cell reaches."""

@@ -10,7 +10,7 @@ import numpy as np
 from ..._core.operator import Array
 from ..._primitives.cpu.products import ROWS, add_products, tile_width
 from ..._runtime.cpu import simd
-from ..._runtime.cpu.halves import as_bits, narrow, narrow_into, widened
+from ..._runtime.cpu.halves import as_bits, narrow, narrow_into, packed, widened
 from ..._runtime.cpu.jit import Strided, inline, kernel, scratch, unsigned
 from ..._runtime.cpu.threads import spread, threads_for
 
@@ -57,7 +57,15 @@ def convolve_rows_weight_backward(
     width = tile_width(columns, features.itemsize)
     upstream = _padded(widened(upstream), width)
     sums = np.zeros((len(table), -(-depth // ROWS) * ROWS, upstream.shape[1]), features.dtype)
-    arguments = (_flat(features), _flat(upstream), table, size, depth, width, sums)
+    arguments = (
+        packed(features).ravel(),
+        packed(upstream).ravel(),
+        table,
+        size,
+        depth,
+        width,
+        sums,
+    )
     spread(
         lambda counter: _correlate(counter, np.empty((4, _PAIRS + 1), np.int64), *arguments),
         threads_for(len(table), table.size * (1 + depth * columns / 64)),
@@ -83,10 +91,6 @@ def _padded(values: Array, width: int) -> Array:
     return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, spare)]) if spare else values
 
 
-def _flat(values: Array) -> Array:
-    return np.require(values, requirements="CAW").reshape(-1)
-
-
 def _launch(
     features: Array,
     matrices: Array,
@@ -101,16 +105,26 @@ def _launch(
     real = features.dtype
     width = tile_width(columns, real.itemsize)
     tiles = -(-columns // width)
-    packed, ends = scratch(((taps, tiles, depth, width), real), ((2, columns), real))
-    packed[...] = _padded(matrices, width).reshape(taps, depth, tiles, width).swapaxes(1, 2)
+    panels, ends = scratch(((taps, tiles, depth, width), real), ((2, columns), real))
+    panels[...] = _padded(matrices, width).reshape(taps, depth, tiles, width).swapaxes(1, 2)
     ends[0], ends[1] = scale, offset
     steps = np.outer([1, width], np.arange(depth))
-    arguments = (_flat(features), len(features), packed, steps, table, ends, relu, as_bits(out))
-    room = (((_BLOCK + 1) * tiles * width,), real), ((2, _BLOCK + ROWS), _INT64)
-    spread(
-        lambda counter: _convolve(counter, *scratch(*room), *arguments),
-        threads_for(-(-len(out) // _BLOCK), table.size * (1 + depth * columns / 64)),
+    arguments = (
+        packed(features).ravel(),
+        len(features),
+        panels,
+        steps,
+        table,
+        ends,
+        relu,
+        as_bits(out),
     )
+
+    def work(counter: Array) -> None:
+        sums, lists = scratch((((_BLOCK + 1) * tiles * width,), real), ((2, _BLOCK + ROWS), _INT64))
+        _convolve(counter, sums, lists, *arguments)
+
+    spread(work, threads_for(-(-len(out) // _BLOCK), table.size * (1 + depth * columns / 64)))
 
 
 @inline
@@ -125,7 +139,7 @@ def _list_pairs(
     while row < stop and count < most:
         source = np.int64(tap[unsigned(row)])
         lists[0, unsigned(count)], lists[1, unsigned(count)] = source * depth, (row - start) * pitch
-        count += unsigned(source) < unsigned(size)  # type: ignore[arg-type]
+        count += unsigned(source) < unsigned(size)
         row += 1
     return count, row
 
@@ -137,14 +151,14 @@ def _convolve(
     lists: Array,
     features: Array,
     size: int,
-    packed: Array,
+    panels: Array,
     steps: Array,
     table: Strided,
     ends: Array,
     relu: bool,
     out: Array,
 ) -> None:
-    (taps, tiles, depth, width), (rows, columns) = packed.shape, out.shape
+    (taps, tiles, depth, width), (rows, columns) = panels.shape, out.shape
     pitch = tiles * width
     while True:
         start = simd.next_job(counter) * _BLOCK
@@ -157,7 +171,7 @@ def _convolve(
             for spare in range(count, count + ROWS):  # these fill the last tile, into a spare row
                 lists[0, spare], lists[1, spare] = lists[0, 0], _BLOCK * pitch
             for tile in range(tiles):
-                part, matrix = sums[tile * width :], packed[tap, tile]
+                part, matrix = sums[tile * width :], panels[tap, tile]
                 for at in range(0, count, ROWS):
                     sources, targets = lists[0, at:], lists[1, at:]
                     add_products(

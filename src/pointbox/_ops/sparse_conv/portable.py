@@ -2,7 +2,6 @@
 
 from typing import Any
 
-
 from ..._core.operator import Array
 from ..._primitives.portable.arrays import at_least, device_of, namespace
 from ..._primitives.portable.rows import RowReader, widened

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..._core.operator import Array
 from ..._runtime.cpu import simd
-from ..._runtime.cpu.halves import narrow_into, widened
+from ..._runtime.cpu.halves import narrow_into, packed
 from ..._runtime.cpu.jit import Strided, kernel, unsigned
 from ..._runtime.cpu.threads import spread, threads_for
 
@@ -12,14 +12,14 @@ _BLOCK = 256
 
 
 def pool_rows(features: Array, table: Array, maxima: Array, winners: Array) -> None:
-    features = np.require(widened(features), requirements="CAW")
+    features = packed(features)
     best = maxima if maxima.dtype == features.dtype else np.empty(maxima.shape, features.dtype)
     spread(lambda counter: _pool(counter, features, table, best, winners), _threads(table, best))
     narrow_into(maxima, best)
 
 
 def pool_rows_backward(upstream: Array, winners: Array, reverse: Array, gradient: Array) -> None:
-    arrays = [np.require(each, requirements="CAW") for each in (widened(upstream), winners)]
+    arrays = packed(upstream), packed(winners)
     sums = np.zeros(gradient.shape, arrays[0].dtype)
     spread(lambda counter: _unpool(counter, *arrays, reverse, sums), _threads(reverse, sums))
     narrow_into(gradient, sums)

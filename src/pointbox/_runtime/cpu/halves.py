@@ -22,6 +22,11 @@ def widened(array: Array) -> Array:
     return array.astype(np.float32) if array.dtype == np.float16 else array
 
 
+def packed(array: Array) -> Array:
+    """A `widened` array as a kernel's plain parameter: contiguous, aligned and writable."""
+    return np.require(widened(array), requirements=["C", "A", "W"])
+
+
 def narrow_into(result: Array, values: Array) -> None:
     """Fill a contiguous array of any float type with as many values, unless it is they."""
     if result is not values:

@@ -26,7 +26,7 @@ class SparseSequential(SparseModule):
     def __init__(self, *modules: Any, **named: nn.Module) -> None:
         super().__init__()
         if len(modules) == 1 and isinstance(modules[0], OrderedDict):
-            modules, named = (), {**modules[0], **named}
+            named, modules = {**modules[0], **named}, ()
         for module in modules:
             self.add(module)
         for name, module in named.items():

@@ -60,7 +60,7 @@ class SparseAvgPool(_Pool):
         identity = torch.eye(channels, dtype=features.dtype, device=features.device)
         weight = identity.repeat(1, taps).view(channels, *self.kernel_size, channels)
         sums: Tensor = pointbox.sparse_conv(features, weight, kernel_map)
-        return sums / (kernel_map.table >= 0).sum(0).clamp_min(1)[:, None]  # type: ignore[no-any-return]
+        return sums / (kernel_map.table >= 0).sum(0).clamp_min(1)[:, None]
 
 
 class SparseGlobalMaxPool(SparseModule):

@@ -49,7 +49,7 @@ class SparseConvTensor:
     ) -> None:
         self._features, self.indices = features, indices
         self.spatial_shape = [int(size) for size in spatial_shape]
-        self.batch_size = batch_size
+        self.batch_size = int(batch_size) if isinstance(batch_size, Tensor) else batch_size
         self.grid, self.voxel_num = grid, voxel_num
         self.indice_dict = {} if indice_dict is None else indice_dict
         self.overflow: Tensor | None = None
@@ -141,7 +141,7 @@ def sparse_add(*tensors: SparseConvTensor) -> SparseConvTensor:
                 f"Tensors to add must have one batch size and `spatial_shape`, got {shape} and "
                 f"{(tensor.batch_size, *tensor.spatial_shape)}."
             )
-    keys, rows = torch.cat([tensor.keys() for tensor in tensors]).unique(return_inverse=True)
+    keys, rows = torch.cat([tensor.keys() for tensor in tensors]).unique(return_inverse=True)  # type: ignore[no-untyped-call]
     sums = first.features.new_zeros(len(keys), first.features.shape[1])
     for tensor, own in zip(
         tensors, rows.split([len(each.indices) for each in tensors]), strict=True

@@ -87,7 +87,8 @@ class _View(NamedTuple):
     def numpy(self) -> Array:
         return self.array
 
-    numpy_view = numpy
+    def numpy_view(self) -> Array:
+        return self.array
 
 
 def from_numpy(array: Array) -> _View:
