@@ -77,7 +77,7 @@ for _function in (aten.empty.memory_format, aten.empty_strided.default, aten.ara
     _LIBRARY.impl(_function, _factory(_function), "PrivateUse1")
 
 # A real device's tensors are plain ones, and only the simulation needs a subclass.
-adapter._PLAIN_TENSORS |= {OnDevice}
+adapter.PLAIN_TENSORS |= {OnDevice}
 
 
 class Simulated(Torch):
