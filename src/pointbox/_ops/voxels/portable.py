@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from ..._core.operator import Array
 from ..._primitives.portable.arrays import all_finite, at_least, chunks, device_of, namespace
 from ..._primitives.portable.segments import inverse, lexical_order, segments
@@ -99,7 +97,10 @@ def _clouds(
     (batch, size, _), device = points.shape, device_of(points)
     index = xp.arange(size, device=device)
     if offsets is not None:
-        rising = xp.asarray(np.maximum.accumulate(offsets.tolist()), device=device)
+        rising, step = offsets, 1
+        while step < offsets.shape[0]:  # a running maximum
+            rising = xp.concat([rising[:step], xp.maximum(rising[step:], rising[:-step])])
+            step *= 2
         cloud = xp.searchsorted(rising, index, side="right") - 1
         return xp.where(index < rising[-1], cloud, -1), offsets.shape[0] - 1
     present = index < (size if lengths is None else lengths[:, None])
@@ -112,11 +113,11 @@ def _cells(
 ) -> tuple[Array, Array]:
     """Each point's int64 cell, and whether the grid has it."""
     xyz = xyz if xyz.dtype == xp.float64 else xp.astype(xyz, xp.float32)
-    # As arrays, since PyTorch divides by a number by multiplying with its reciprocal.
-    corner, step = (xp.asarray(v, dtype=xyz.dtype, device=device_of(xyz)) for v in (low, size))
-    floors = xp.floor((xyz - corner) / step)
+    # As an array, since PyTorch divides by a number by multiplying with its reciprocal.
+    steps = [xp.full((1,), step, dtype=xyz.dtype, device=xyz.device) for step in size]
+    floors = xp.stack([xp.floor((xyz[:, at] - low[at]) / steps[at]) for at in range(3)], axis=1)
     inside = (floors >= -(2.0**31)) & (floors < 2.0**31)
     cell = xp.astype(xp.where(inside, floors, 0.0), xp.int64)
-    if shape:
-        inside &= (cell >= 0) & (cell < xp.asarray(shape, device=device_of(xyz)))
+    for axis, cells in enumerate(shape):
+        inside[:, axis] &= (cell[:, axis] >= 0) & (cell[:, axis] < cells)
     return cell, xp.all(inside, axis=1)
