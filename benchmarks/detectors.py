@@ -27,6 +27,7 @@ SPARSE_CONFIGS = {
     "Part-A2": "parta2/parta2_hv_secfpn_8xb2-cyclic-80e_kitti-3d-3class.py",
     "Cylinder3D": "cylinder3d/cylinder3d_4xb4-3x_semantickitti.py",
 }
+SEGMENTERS = {"DGCNN": "dgcnn/dgcnn_4xb32-cosine-100e_s3dis-seg_test-area5.py"}
 
 
 class Detector:
@@ -40,7 +41,9 @@ class Detector:
 
         init_default_scope("mmdet3d")
         folder = Path(mmdet3d.__file__).parent / ".mim" / "configs"
-        config = Config.fromfile(folder / (CONFIGS | VOXEL_CONFIGS | SPARSE_CONFIGS)[name])
+        config = Config.fromfile(
+            folder / (CONFIGS | VOXEL_CONFIGS | SPARSE_CONFIGS | SEGMENTERS)[name]
+        )
         seed()
         self.model = MODELS.build(config.model).to(device)
         self.optimiser = build_optim_wrapper(self.model, config.optim_wrapper)

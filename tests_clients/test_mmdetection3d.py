@@ -73,6 +73,34 @@ def test_a_training_step_reaches_the_first_layer(subject):
     assert not torch.equal(first, before)
 
 
+def test_dgcnn_predicts_and_takes_a_training_step(scans):
+    """It finds neighbours among 64 features. The labels are made up: bands of height."""
+    from mmdet3d.structures import Det3DDataSample, PointData
+
+    points = torch.tensor(load(scans / "scannet_scene0000_00.bin", 6, None))
+    points = points[((points[:, :2] - points[0, :2]).abs() < 0.45).all(1)]
+    points[:, :3] -= points[:, :3].amin(0)
+    points[:, 3:] /= 255
+    labels = (4 * points[:, 2]).long().clamp(max=12)
+    detector = Detector("DGCNN", DEVICE)
+    detector.model.test_cfg.num_points = 1024
+
+    detector.model.eval()
+    with torch.no_grad():
+        batch = {"inputs": {"points": [points]}, "data_samples": [Det3DDataSample()]}
+        (found,) = detector.model.test_step(batch)
+    assert found.pred_pts_seg.pts_semantic_mask.shape == labels.shape
+    assert found.pts_seg_logits.pts_seg_logits.isfinite().all()
+
+    first = next(detector.model.backbone.parameters())
+    before, samples = first.detach().clone(), PointData(pts_semantic_mask=labels)
+    block = torch.cat([points, points[:, :3] / points[:, :3].amax(0)], 1)
+    batch = {"inputs": {"points": [block]}, "data_samples": [Det3DDataSample(gt_pts_seg=samples)]}
+    assert all(loss.isfinite() for loss in detector.train(batch).values())
+    assert first.isfinite().all()
+    assert not torch.equal(first, before)
+
+
 def test_boxes_hold_the_points_that_the_data_set_records(scans):
     from mmdet3d.structures import LiDARInstance3DBoxes
 

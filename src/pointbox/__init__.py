@@ -5,12 +5,16 @@ from typing import TYPE_CHECKING
 
 from ._core.backend import backend
 from ._ops.boxes.spec import box_corners, convert_boxes
+from ._ops.chamfer.spec import chamfer_distance
+from ._ops.feature_neighbours.spec import feature_knn
 from ._ops.feature_sampling.spec import furthest_feature_sample, furthest_point_sample_with_dist
 from ._ops.gathering.spec import gather_points, interpolate_points
+from ._ops.grouping.spec import group_points
 from ._ops.kernel_maps.spec import KernelMap, kernel_map
 from ._ops.membership.spec import points_in_boxes, points_in_boxes_all
 from ._ops.neighbours.spec import Ball, Nearest, ball_query, knn
 from ._ops.overlap.spec import boxes_iou3d, boxes_iou_bev, boxes_overlap_bev
+from ._ops.pairs.spec import radius_pairs
 from ._ops.pooling.spec import Pooled, PooledWithIndices, roipoint_pool3d
 from ._ops.roiaware.spec import roiaware_pool3d
 from ._ops.sampling.spec import Samples, furthest_point_sample
@@ -52,12 +56,15 @@ __all__ = [
     "boxes_iou3d",
     "boxes_iou_bev",
     "boxes_overlap_bev",
+    "chamfer_distance",
     "convert_boxes",
+    "feature_knn",
     "furthest_feature_sample",
     "furthest_point_sample",
     "furthest_point_sample_with_dist",
     "gather_points",
     "get_num_threads",
+    "group_points",
     "hard_voxelize",
     "hard_voxelize_padded",
     "interpolate_points",
@@ -68,6 +75,7 @@ __all__ = [
     "nms3d_padded",
     "points_in_boxes",
     "points_in_boxes_all",
+    "radius_pairs",
     "roiaware_pool3d",
     "roipoint_pool3d",
     "scatter_points",

@@ -66,7 +66,9 @@ def _call_point_operators(points: Array, features: Array, boxes: Array) -> None:
     pointbox.gather_points(features, pointbox.ball_query(points, queries, 1.0, 32)[0])
     pointbox.ball_query(points, queries, 1.0, 64)
     pointbox.interpolate_points(features, *pointbox.knn(points, queries, 3))
-    pointbox.knn(points, queries, 16)
+    pointbox.group_points(points, queries, pointbox.knn(points, queries, 16)[0], features)
+    pointbox.feature_knn(features[:64], features[:64], 16)
+    pointbox.radius_pairs(points, points[:64], 1.0)
 
 
 def _call_voxel_operators(points: Array, features: Array, boxes: Array) -> None:

@@ -304,3 +304,13 @@ def test_native_functions_fill_the_callers_tensors(put):
         1,
     ]
     assert native.nms(twins[:, 1:5], scores, iou_threshold=0.5, offset=0).tolist() == [2]
+
+
+def test_neighbours_are_found_in_all_columns(put):
+    """DGCNN passes its features as points."""
+    rows = random(2, 30, 64)
+    order = ((rows[:, :, None] - rows[:, None]) ** 2).sum(3).argsort(2)[..., :4]
+    same(ops.knn(4, put(rows)), order.swapaxes(1, 2))
+    offsets = rows[np.arange(2)[:, None, None], order] - rows[:, :, None]
+    groups = ops.QueryAndGroup(None, 4)(put(rows), put(rows))
+    same(groups.contiguous(), offsets.transpose(0, 3, 1, 2), torch.float32)

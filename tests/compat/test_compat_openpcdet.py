@@ -72,6 +72,23 @@ def test_stacked_point_operators(fills):
     fills(stack.group_points_grad_wrapper, arguments, [[4.0], [0], [6]], initial=0)
 
 
+def test_stacked_sampling_and_interpolation(fills):
+    points, sizes = np.float32([[x, 0, 0] for x in (0, 1, 4, 7, 7, 9)]), np.int32([3, 3])
+
+    def for_sampling(xyz, scratch, sizes, counts, out):
+        stack.stack_farthest_point_sampling_wrapper(xyz, scratch, sizes, out, counts)
+
+    fills(for_sampling, (points, points[:, 0], sizes, np.int32([2, 4])), [0, 2, 3, 5, 3, 3])
+    squares, indices = [[0, 1, 9], [1, 9, np.inf]], [[1, 0, 2], [5, 4, 4]]
+    targets = np.float32([[1, 0, 0], [10, 0, 0]])
+    arguments = (targets, np.int32([1, 1]), points, np.int32([4, 2]))
+    fills(stack.three_nn_wrapper, arguments, squares, indices)
+    blend = (np.int32(indices), np.float32([[1, 2, 3], [1, 1, 0]]))
+    fills(stack.three_interpolate_wrapper, (points[:, :1], *blend), [[13.0], [16]])
+    gradient = [[2.0], [1], [3], [0], [10], [10]]
+    fills(stack.three_interpolate_grad_wrapper, (targets[:, :1], *blend), gradient, initial=0)
+
+
 def test_overlap_and_suppression(fills, put):
     boxes, _ = scenes.proposals(40)
     a, b = boxes[:20], boxes[20:]

@@ -16,7 +16,17 @@ torch = require("torch")
 from torch.testing import assert_close
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch_steps import BOUNDS, STEPS, Inputs, assert_equal, inputs, model, python, with_gradients
+from torch_steps import (
+    BOUNDS,
+    STEPS,
+    Inputs,
+    assert_equal,
+    flat_model,
+    inputs,
+    model,
+    python,
+    with_gradients,
+)
 
 import pointbox.torch
 
@@ -56,7 +66,7 @@ def dispatched():
 
     given = inputs(grad=True)
     with Spy():
-        with_gradients(model(*given), given)
+        with_gradients(model(*given) + flat_model(*given), given)
     return calls
 
 
@@ -87,17 +97,8 @@ def test_only_differentiable_results_require_gradients(mode):
     with mode():
         results = {name: fields(step(inputs(grad=True))) for name, step in STEPS.items()}
     found = [(n, i) for n, rs in results.items() for i, r in enumerate(rs) if r.requires_grad]
-    names = (
-        "pool",
-        "pairwise",
-        "aligned",
-        "gather",
-        "blend",
-        "scatter",
-        "cells",
-        "sparse",
-        "corners",
-    )
+    names = ("pool", "pairwise", "aligned", "gather", "blend", "group", "chamfer")
+    names += ("scatter", "cells", "sparse", "corners")
     assert found == [(name, 0) for name in names]
 
 
@@ -121,7 +122,8 @@ def test_backward_pass_keeps_the_back_end_and_fills_no_unused_gradients():
     assert kernel.call_args.args[1] == "portable"
 
 
-def test_compiles_whole_and_once_for_all_sizes():
+@pytest.mark.parametrize("model", [model, flat_model])
+def test_compiles_whole_and_once_for_all_sizes(model):
     compiled = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
     for sizes, stance in [((24, 6, 2), "default"), ((41, 9, 3), "fail_on_recompile")]:
         given = inputs(*sizes, grad=True)

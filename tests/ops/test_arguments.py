@@ -160,7 +160,7 @@ def test_half_and_short_integer_inputs_are_computed_in_float32(ops, name, narrow
 @LARGE
 def test_long_integers_are_computed_in_float64_and_give_float32(ops, name):
     given = changed(arguments(name), lambda values: np.round(values * 40), "f")
-    for key in {"points", "queries", "boxes", "a", "b"} & given.keys():
+    for key in {"points", "queries", "centres", "boxes", "a", "b"} & given.keys():
         given[key] = np.float64(given[key])
         given[key][..., :3] += 500_000_000
     wanted = fields(call(ops, name, changed(given, np.float64, "f")))
@@ -320,7 +320,7 @@ def ones(*shape):
     return np.ones(shape, np.float32)
 
 
-SAMPLE, POOL, FIRST, _, IOU, ALIGNED, PADDED, BALL, KNN, GATHER, BLEND, _, MATRIX = (
+SAMPLE, POOL, FIRST, _, IOU, ALIGNED, PADDED, BALL, KNN, GATHER, BLEND, _, MATRIX, *_ = (
     ONE_FOR_EACH_KERNEL
 )
 

@@ -38,6 +38,18 @@ def test_many_turns(ops, dtype):
     assert check(ops, points, boxes).any()
 
 
+@pytest.mark.parametrize("margin", [0, 2.5, -0.25])
+def test_lengths_and_a_margin(ops, margin):
+    points, boxes = batch(street(100, 9, seed=seed, margin=margin) for seed in range(3))
+    boxes[0, 0, 3], options = 0, {"lengths": np.array([105, 70, -1]), "margin": margin}
+    wanted = np.stack([oracles.inside(*scene, margin) for scene in zip(points, boxes, strict=True)])
+    wanted[1, 70:] = wanted[2] = False
+    assert wanted.any()
+    assert_array_equal(ops.points_in_boxes_all(points, boxes, **options), wanted)
+    first = np.where(wanted.any(2), wanted.argmax(2), -1)
+    assert_array_equal(ops.points_in_boxes(points, boxes, **options), first)
+
+
 def test_batch(ops):
     scenes = [street(100, 9, seed=seed) for seed in range(3)]
     points, boxes = batch(scenes)

@@ -21,6 +21,15 @@ def arguments(name, size=24, count=6):
             return {**arrays, "lengths": lengths, "num_samples": 4, "return_indices": True}
         case "points_in_boxes" | "points_in_boxes_all":
             return {"points": points, "boxes": boxes}
+        case "group_points":
+            indices = np.arange(6 * count).reshape(2, count, 3) % (size + 1) - 1
+            arrays = {"points": points, "centres": points[:, :count] + 0.25, "indices": indices}
+            return {**arrays, "features": features(2, size, 5), "scale": 0.5}
+        case "feature_knn":
+            arrays = {"features": features(2, size, 5), "queries": features(2, count, 5)}
+            return {**arrays, "lengths": lengths, "k": 3}
+        case "chamfer_distance":
+            return {"a": points, "b": points[:, :count] + 0.25, "lengths": lengths}
         case "boxes_overlap_bev" | "boxes_iou_bev":
             return {"a": boxes, "b": boxes[:, 1:].copy()}
         case "boxes_iou3d":
@@ -63,6 +72,9 @@ ONE_FOR_EACH_KERNEL = [
     "interpolate_points",
     "furthest_feature_sample",
     "furthest_point_sample_with_dist",
+    "group_points",
+    "feature_knn",
+    "chamfer_distance",
 ]
 FUNCTIONS = [*ONE_FOR_EACH_KERNEL, "boxes_overlap_bev", "nms3d", "nms3d_normal"]
 

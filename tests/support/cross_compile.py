@@ -23,6 +23,7 @@ from triton.runtime.jit import mangle_type
 
 import pointbox
 from pointbox._runtime.gpu.jit import Kernel
+from pointbox.compat import mmcv as drop_ins
 from pointbox.compat import spconv
 
 TARGETS = {
@@ -66,8 +67,8 @@ def pooling(given):
 
 @calls
 def membership(given):
-    pointbox.points_in_boxes(given.points, given.boxes)
-    pointbox.points_in_boxes_all(given.points, given.boxes)
+    pointbox.points_in_boxes(given.points, given.boxes, lengths=given.lengths)
+    pointbox.points_in_boxes_all(given.points, given.boxes, lengths=given.lengths)
 
 
 @calls
@@ -92,6 +93,45 @@ def neighbours(given):
         pointbox.ball_query(cloud, given.points, 1.0, 32, lengths=given.lengths)
         pointbox.knn(cloud, given.points, 32, query_lengths=given.lengths)
     pointbox.ball_query(cloud, given.points, 1.0, 300, lengths=given.lengths)
+
+
+@calls
+def flat_batches(given):
+    if given.lengths is not None:  # one float type shows that the flat branches compile
+        return
+    (points,), edges = given.points.repeat(1, 4, 1), [0, 20000]
+    pointbox.furthest_point_sample(points, [9] * 40, offsets=[*range(0, 20001, 500)])
+    pointbox.knn(points, points, 3, offsets=edges, query_offsets=edges)
+    pointbox.ball_query(points, points, 1.0, 300, offsets=edges, query_offsets=edges)
+    many = points.repeat(4, 1)
+    pointbox.ball_query(points[:4000], many, 1.0, 16, offsets=[0, 4000], query_offsets=[0, 80000])
+
+
+@calls
+def pairs(given):
+    flat = {} if given.lengths is None else {"offsets": [0, 5000], "query_offsets": [0, 5000]}
+    with mock.patch("pointbox._frameworks.torch.length", return_value=9):
+        pointbox.radius_pairs(given.points[0], given.points[0], 1.0, **flat)
+
+
+@calls
+def feature_neighbours(given):
+    pointbox.feature_knn(given.boxes, given.boxes, 20, lengths=given.lengths)
+
+
+@calls
+def chamfer(given):
+    leaf = given.boxes.clone().requires_grad_()
+    pointbox.chamfer_distance(leaf, given.boxes, lengths=given.lengths).sum().backward()
+
+
+@calls
+def grouping(given):
+    indices, features = given.points.long().repeat(1, 1, 8), given.points.repeat(1, 1, 8)
+    pointbox.group_points(given.points, given.points, indices, features.mT.contiguous().mT)
+    sizes = torch.tensor([5000], dtype=torch.int32)
+    k = 16 if given.lengths is None else 24
+    drop_ins.grouping_operation(features[0].repeat(1, 4), indices[0, :, :k].int(), sizes, sizes)
 
 
 @calls

@@ -43,6 +43,11 @@ DIFFERENTIABLE = {
         ),
         [_POINTS, features(16, 2), _BOXES],
     ),
+    "group": (
+        lambda points, centres, values: pointbox.group_points(points, centres, _INDICES, values),
+        [_POINTS[:4], _POINTS[4:6], features(4, 2)],
+    ),
+    "chamfer": (pointbox.chamfer_distance, [_POINTS[None, :4], _POINTS[None, 4:7]]),
     "corners": (pointbox.box_corners, [_BOXES]),
 }
 """Functions with gradients, and their float32 arguments."""

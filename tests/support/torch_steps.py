@@ -14,6 +14,7 @@ from scenes import features, proposals
 import pointbox
 from pointbox._core.call import Call
 from pointbox._ops.sparse_conv.spec import convolve_rows_normalized
+from pointbox.compat.mmcv import grouping_operation
 
 
 class Inputs(NamedTuple):
@@ -62,6 +63,11 @@ STEPS = {
     "nearest": lambda x: pointbox.knn(x.points, x.boxes, 3),
     "gather": lambda x: pointbox.gather_points(x.features, x.indices),
     "blend": lambda x: pointbox.interpolate_points(x.features, x.indices, x.boxes[..., 3:6]),
+    "group": lambda x: pointbox.group_points(x.points, x.boxes, x.indices, x.features, scale=0.5),
+    "by_features": lambda x: pointbox.feature_knn(x.features, x.features, 2, lengths=x.lengths),
+    "chamfer": lambda x: pointbox.chamfer_distance(x.points, x.boxes, lengths=x.lengths),
+    "first_grown": lambda x: pointbox.points_in_boxes(x.points, x.boxes, margin=0.5),
+    "all_grown": lambda x: pointbox.points_in_boxes_all(x.points, x.boxes, lengths=x.lengths),
     "voxels": lambda x: pointbox.voxelize_padded(x.points, 2.0, BOUNDS, 9, order="sorted"),
     "hard": lambda x: pointbox.hard_voxelize_padded(x.points, 2.0, BOUNDS, 3, 9, lengths=x.lengths),
     "scatter": lambda x: pointbox.scatter_points(x.boxes, x.indices[..., 0] % 5, 4, reduce="max"),
@@ -86,6 +92,21 @@ def sparse_layers(x):
 
 def model(*tensors):
     return [array for step in STEPS.values() for array in fields(step(Inputs(*tensors)))]
+
+
+def flat_model(*tensors):
+    """The functions that take flat batches, on the first scene of the inputs, cut in two."""
+    x = Inputs(*(tensor[0] for tensor in tensors))
+    edges = torch.stack([x.lengths * 0, x.lengths // 2, x.lengths])
+    flat, sizes = {"offsets": edges, "query_offsets": edges // 4}, edges.diff().int()
+    return [
+        pointbox.furthest_point_sample(x.points, [3, 2], offsets=edges),
+        *pointbox.ball_query(x.points, x.boxes, 1.0, 3, **flat),
+        *pointbox.knn(x.points, x.boxes, 3, **flat),
+        *pointbox.feature_knn(x.features, x.features, 3, **flat),
+        pointbox.radius_pairs(x.points, x.boxes, 1.0, **flat),
+        grouping_operation(x.features, x.indices.int(), sizes, sizes // 4),
+    ]
 
 
 def with_gradients(results, given):

@@ -147,6 +147,13 @@ class Call:
             _check_offsets(name, value if isinstance(value, list) else [*value], stacked.shape[0])
         return offsets
 
+    def one_layout(self, lengths: Any, offsets: Any) -> None:
+        """Check that a batch is not said to be both padded and flat."""
+        if lengths is not None and offsets is not None:
+            raise ValueError(
+                "Pass `lengths` for a padded batch or `offsets` for a flat one, not both."
+            )
+
     def _spell(self, axes: Sequence[str | int]) -> str:
         return _tuple(axes) if self.flat else f"{_tuple(axes)} or {_tuple(('B', *axes))}"
 

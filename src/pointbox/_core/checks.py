@@ -29,6 +29,14 @@ def number(name: str, value: Any, least: float = -math.inf, most: float = math.i
     return value  # type: ignore[no-any-return]
 
 
+def finite(name: str, value: Any) -> float:
+    """A real number that is not infinite."""
+    real = number(name, value)
+    if abs(real) == math.inf:
+        raise ValueError(f"`{name}` must be finite, got {real}.")
+    return real
+
+
 def several(name: str, value: Any, count: int, repeat: bool = False) -> Sequence[Any]:
     """The `count` values of a sequence or an array. With `repeat`, one value serves for all."""
     plain = isinstance(value, (tuple, list, int, float))

@@ -147,9 +147,14 @@ def _compute(mode: str, operator: Operator, *arguments: Any) -> Sequence[Array]:
     if tf.inside_function():
         _refuse_saving(tf.compat.v1.get_default_graph())
     layout = _without_tensors(arguments)
+
+    def execute(*tensors: Array) -> Sequence[Array]:
+        given = zip(_with_tensors(layout, tensors), _kinds(operator), strict=True)
+        return _execute(mode, operator, [int(v) if kind is int else v for v, kind in given])
+
     shapes, kinds = zip(*_static_results(operator, arguments), strict=True)
     results = tf.py_function(
-        lambda *tensors: _execute(mode, operator, _with_tensors(layout, tensors)),
+        execute,
         _tensors(arguments),
         [*map(tf.as_dtype, kinds)],
         # XLA quotes this name when it meets a function that was traced before.
@@ -178,8 +183,13 @@ def _static_results(operator: Operator, arguments: Sequence[Any]) -> list[tuple[
 
     def supposing(size: int) -> Sequence[tuple[Any, Any]]:
         stand_ins = [
-            SimpleNamespace(shape=tuple(size if n is None else n for n in t.shape), dtype=t.dtype)
-            for t in _tensors(arguments)
+            size
+            if kind is int
+            else SimpleNamespace(
+                shape=tuple(size if n is None else n for n in t.shape), dtype=t.dtype
+            )
+            for t, kind in zip(arguments, _kinds(operator), strict=True)
+            if tf.is_tensor(t)
         ]
         return operator.results(*_with_tensors(arguments, stand_ins))
 
@@ -187,6 +197,11 @@ def _static_results(operator: Operator, arguments: Sequence[Any]) -> list[tuple[
         ([a if a == b else None for a, b in zip(small, large, strict=True)], kind)
         for (small, kind), (large, _) in zip(supposing(0), supposing(2**40), strict=True)
     ]
+
+
+def _kinds(operator: Operator) -> list[Any]:
+    """In a graph, an ``int`` option that comes from `length` is a tensor."""
+    return [parameter.annotation for parameter in operator.signature.parameters.values()]
 
 
 def _gpu_of(tensor: Array) -> int | None:

@@ -18,6 +18,7 @@ CLIENTS = {
     "mmcv": "._mmcv.hooks",
     "open3d": "._open3d.hooks",
     "openpcdet": "._openpcdet.hooks",
+    "pyg": "._pyg.hooks",
     "torch_scatter": "._torch_scatter.hooks",
     "spconv": "._spconv.hooks",
 }
@@ -34,7 +35,8 @@ def activate(name: str) -> None:
     A library that pointbox supplies whole replaces an installed one only if it is named here.
 
     Args:
-        name: ``"mmcv"``, ``"open3d"``, ``"openpcdet"``, ``"spconv"`` or ``"torch_scatter"``.
+        name: ``"mmcv"``, ``"open3d"``, ``"openpcdet"``, ``"pyg"``, ``"spconv"`` or
+            ``"torch_scatter"``.
 
     Raises:
         RuntimeError: The library's operators have been imported already.

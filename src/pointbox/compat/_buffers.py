@@ -7,6 +7,8 @@ from torch import Tensor
 
 import pointbox
 
+from .._frameworks import torch as adapter
+from .._ops.grouping.spec import group_stacked
 from . import _pointnet
 
 
@@ -17,9 +19,22 @@ def fill(out: Tensor, result: Tensor) -> None:
 
 def fill_nearest(points: Tensor, queries: Tensor, squares: Tensor, out: Tensor) -> None:
     """The squared distances and the indices of as many neighbours as `out` has room for."""
-    indices, distances = pointbox.knn(points, queries, out.shape[-1])
+    indices, distances = _pointnet.search(points, queries, out.shape[-1])
     squares.copy_(distances.square_())
     out.copy_(indices.clamp_min_(0))
+
+
+def fill_stacked_group(out: Tensor, *arguments: Tensor) -> None:
+    """`_pointnet.stacked_group`, with no copy if `out` suits: it may hold a gigabyte."""
+    features, _, indices, _ = given = _pointnet.stacked_arguments(*arguments)
+    shape = (len(indices), features.shape[1], indices.shape[1])
+    alike = (out.shape, out.dtype, out.device) == (shape, features.dtype, features.device)
+    if alike and out.is_contiguous() and out.numel() and out.data_ptr() % 16 == 0:
+        adapter.fill(
+            group_stacked, given, [out, indices.new_empty(indices.shape, dtype=torch.int64)]
+        )
+    else:
+        fill(out, _pointnet.stacked_group(*given))
 
 
 def fill_kept(boxes: Tensor, out: Tensor, threshold: float, iou: str) -> int:

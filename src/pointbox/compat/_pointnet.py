@@ -11,6 +11,9 @@ from torch.nn.functional import pad
 
 import pointbox
 
+from .._frameworks import torch as adapter
+from .._ops.grouping.spec import group_stacked
+
 
 def expect(name: str, tensor: Tensor, *axes: str | int) -> None:
     """Check a tensor's rank, and those of its sizes that are given as numbers."""
@@ -53,9 +56,14 @@ def ball(points: Tensor, centres: Tensor, radius: float, count: int, inner: floa
     return found.clamp_min_(0)
 
 
+def search(points: Tensor, queries: Tensor, count: int) -> pointbox.Nearest[Tensor]:
+    """The nearest rows in all columns, of which DGCNN passes 64."""
+    return (pointbox.knn if points.shape[-1] == 3 else pointbox.feature_knn)(points, queries, count)
+
+
 def nearest(points: Tensor, queries: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """``(B, M, count)`` distances, not squared, and indices."""
-    indices, distances = pointbox.knn(points, queries, count)
+    indices, distances = search(points, queries, count)
     return cast(distances, queries.dtype), indices.clamp_min_(0).int()
 
 
@@ -79,21 +87,43 @@ def interpolate(features: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
     return cast(rows, features.dtype).mT.contiguous()
 
 
+def offsets_of(*sizes: Tensor) -> Tensor:
+    """A row of offsets for each list of the sizes of clouds laid end to end."""
+    return pad(torch.stack(sizes).cumsum(1), (1, 0))
+
+
+def first_rows(offsets: Tensor, query_offsets: Tensor, count: int) -> Tensor:
+    """``(count, 1)``: where the cloud of each query begins."""
+    queries = torch.arange(count, device=offsets.device)
+    return offsets[torch.bucketize(queries, query_offsets[1:], right=True), None]
+
+
 def stacked_ball(
     points: Tensor, sizes: Tensor, centres: Tensor, centre_sizes: Tensor, radius: float, count: int
 ) -> Tensor:
     """`ball` on clouds laid end to end. Indices are local, and an empty ball is -1, then zeros."""
-    clouds = zip(points.split(sizes.tolist()), centres.split(centre_sizes.tolist()), strict=True)  # type: ignore[no-untyped-call]
-    found = torch.cat([pointbox.ball_query(*cloud, radius, count).indices for cloud in clouds])
+    own, other = offsets_of(sizes, centre_sizes).to(points.device)
+    found = pointbox.ball_query(points, centres, radius, count, offsets=own, query_offsets=other)[0]
+    found = found.sub_(first_rows(own, other, len(centres))).int().clamp_min_(-1)
     found[:, 1:].clamp_min_(0)
-    return found.int()
+    return found
 
 
 def stacked_group(features: Tensor, sizes: Tensor, indices: Tensor, index_sizes: Tensor) -> Tensor:
     """``(N, C)`` by local ``(M, S)`` gives ``(M, C, S)``, and zeros for an index past its cloud."""
-    ends = index_sizes.cumsum(0)
-    cloud = torch.bucketize(torch.arange(len(indices), device=ends.device), ends[:-1], right=True)
-    size, end = sizes[cloud, None], sizes.cumsum(0)[cloud, None]
-    rows = torch.where((indices >= 0) & (indices < size), indices + (end - size), -1)
-    gathered: Tensor = pointbox.gather_points(features, rows)
-    return gathered.mT.contiguous()
+    return adapter.run(group_stacked, *stacked_arguments(features, sizes, indices, index_sizes))[0]
+
+
+def stacked_arguments(
+    features: Tensor, sizes: Tensor, indices: Tensor, index_sizes: Tensor
+) -> list[Tensor]:
+    """Check the arguments of `group_stacked`, whose kernels trust them."""
+    expect("features", features, "N", "C")
+    expect("indices", indices, "M", "S")
+    expect("features_batch_cnt", sizes, "B")
+    expect("indices_batch_cnt", index_sizes, len(sizes))
+    if indices.device != features.device:
+        raise ValueError(f"`indices` must be on {features.device}, got one on {indices.device}.")
+    if sizes.device != indices.device or index_sizes.device != indices.device:
+        sizes, index_sizes = sizes.to(indices.device), index_sizes.to(indices.device)
+    return [features, *(cast(each, torch.int32) for each in (sizes, indices, index_sizes))]

@@ -11,7 +11,7 @@ is true for at least the bounds of every point that it holds.
 import triton
 import triton.language as tl
 
-from ..._runtime.gpu.lanes import first, lowest_bit, word
+from ..._runtime.gpu.lanes import count_bits, first, lowest_bit, word
 from .points import load_points
 from .tiles import load_bounds, load_tile
 
@@ -54,6 +54,39 @@ def list_first(
             tl.store(indices + found, key)
             found += 1
             key = first(keys, keys > key, _NONE)
+    return found
+
+
+@triton.jit
+def shift(indices, count, base):
+    """Add `base` to a list."""
+    done = 0
+    while done < count:
+        slot = done + tl.arange(0, 128)
+        tl.store(indices + slot, tl.load(indices + slot, slot < count) + base, slot < count)
+        done += 128
+
+
+@triton.jit
+def list_all(region, tree, indices, HOLDS: tl.constexpr, MEETS: tl.constexpr):
+    """Count the region's points. Unless `indices` is None, also list them, in the tiles' order."""
+    found, base = 0, 0
+    while tree.tiles + base < tree.nodes:
+        groups = word(_met(region, tree, tree.tiles + base, tree.nodes, _NONE, MEETS))
+        while groups != 0:
+            start = 32 * (base + lowest_bit(groups))
+            tiles = word(_met(region, tree, start, tree.tiles, _NONE, MEETS))
+            while tiles != 0:
+                slot = 32 * (start + lowest_bit(tiles)) + tl.arange(0, 32)
+                x, y, z = load_tile(tree.xyz, slot, tree.slots)
+                inside = HOLDS(region, x, y, z)
+                if indices is not None:
+                    place = found + count_bits(word(inside) & ((1 << tl.arange(0, 32)) - 1))
+                    tl.store(indices + place, tl.load(tree.rows + slot), inside)
+                found += tl.sum(inside.to(tl.int32), 0)
+                tiles &= tiles - 1
+            groups &= groups - 1
+        base += 32
     return found
 
 

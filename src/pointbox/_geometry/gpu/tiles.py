@@ -11,9 +11,16 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..._primitives.gpu.batches import (
+    block_of,
+    blocks_before,
+    count_blocks,
+    count_clouds,
+    extent_of,
+)
 from ..._primitives.gpu.sort import highest_first
-from ..._runtime.gpu.jit import Kernel, ceil_div
-from ..._runtime.gpu.lanes import INF, clamp, nan_like, valid_rows
+from ..._runtime.gpu.jit import Kernel
+from ..._runtime.gpu.lanes import INF, clamp, nan_like
 from .points import load_points, squared
 
 # Up to this many points, a grid of 1,024 cells a side is fine enough, and its codes sort twice as
@@ -24,18 +31,21 @@ _SAMPLE = tl.constexpr(64)  # points that place the grid
 
 
 class Tiles(NamedTuple):
-    """Sorted clouds, each of `total` tiles and `groups` groups of tiles."""
+    """Sorted clouds, with `total` tiles and `groups` groups of tiles in all.
+
+    The arrays hold one cloud after another. Their shapes below are those of one cloud's part.
+    """
 
     total: int
     groups: int
     xyz: Tensor
-    """``(B, 3, total * tile)``. NaN for non-finite points and padding, which come last."""
+    """``(3, tiles * tile)``. NaN for non-finite points and padding, which come last."""
     rows: Tensor
-    """``(B, total * tile)`` int32: each point's row in its cloud, or beyond the cloud's end."""
+    """``(tiles * tile,)`` int32: each point's row in its cloud, or beyond the cloud's end."""
     bounds: Tensor
-    """``(B, 6, total + groups)``: the lowest x, y, z and the highest, of tiles and of groups."""
+    """``(6, tiles + groups)``: the lowest x, y, z and the highest, of tiles and of groups."""
     earliest: Tensor
-    """``(B, total + groups)`` int32: the lowest index in each."""
+    """``(tiles + groups,)`` int32: the lowest index in each."""
 
 
 class Bounds(NamedTuple):
@@ -61,37 +71,45 @@ class Tree(NamedTuple):
     nodes: Any
 
 
-def make_tiles(points: Tensor, lengths: Tensor | None, tile: int) -> Tiles:
-    """Tiles of `tile` points, a power of two, from contiguous clouds that are not empty."""
-    batch, size, width = points.shape
+def make_tiles(
+    points: Tensor, lengths: Tensor | None, tile: int, offsets: Tensor | None = None
+) -> Tiles:
+    """Tiles of `tile` points, a power of two, from a contiguous batch that is not empty.
+
+    A flat batch is ``(1, N, 3)``, with `rising` offsets.
+    """
+    (batch, size, width), clouds = points.shape, count_clouds(points, offsets)
     coarse = size <= _COARSE
     codes = points.new_empty((batch, size), dtype=torch.int32 if coarse else torch.int64)
-    total, groups = ceil_div(size, tile), ceil_div(size, GROUP.value)
-    _encode(batch * groups, points, lengths, codes, size, width, 10 if coarse else 20, num_warps=8)
-    order = highest_first(codes)
+    total, groups = (count_blocks(offsets, clouds, size, step) for step in (tile, GROUP.value))
+    given, sizes = (points, lengths, offsets), (clouds, size, width)
+    _encode(groups, *given, codes, *sizes, 10 if coarse else 20, num_warps=8)
+    order = highest_first(codes, None, offsets)
     arrays = (
-        points.new_empty((batch, 3, total * tile)),
-        points.new_empty((batch, total * tile), dtype=torch.int32),
-        points.new_empty((batch, 6, total + groups)),
-        points.new_empty((batch, total + groups), dtype=torch.int32),
+        points.new_empty(3 * total * tile),
+        points.new_empty(total * tile, dtype=torch.int32),
+        points.new_empty(6 * (total + groups)),
+        points.new_empty(total + groups, dtype=torch.int32),
     )
-    _cut(batch * groups, points, lengths, order, *arrays, size, width, tile, num_warps=8)
+    _cut(groups, *given, order, *arrays, *sizes, tile, num_warps=8)
     return Tiles(total, groups, *arrays)
 
 
 @triton.jit
-def tree_of(xyz, rows, bounds, earliest, scene, size):
-    """One cloud's part of `Tiles` of 32 points."""
-    tiles = tl.cdiv(size, 32)
-    slots, nodes = 32 * tiles.to(tl.int64), tiles + tl.cdiv(tiles, 32)
+def tree_of(xyz, rows, bounds, earliest, offsets, scene, size, TILE: tl.constexpr):
+    """One cloud's part of `Tiles`."""
+    before = blocks_before(offsets, scene, size, TILE)
+    nodes_before = before + blocks_before(offsets, scene, size, GROUP)
+    size = extent_of(None, offsets, scene, size).size
+    tiles = tl.cdiv(size, TILE)
     return Tree(
-        xyz + 3 * scene * slots,
-        rows + scene * slots,
-        bounds + 6 * scene * nodes,
-        earliest + scene * nodes,
-        slots,
+        xyz + 3 * TILE * before,
+        rows + TILE * before,
+        bounds + 6 * nodes_before,
+        earliest + nodes_before,
+        TILE * tiles.to(tl.int64),
         tiles,
-        nodes,
+        tiles + tl.cdiv(size, GROUP),
     )
 
 
@@ -126,12 +144,20 @@ def gap(bounds, x, y, z):
 
 
 @Kernel
-def _encode(points, lengths, codes, size: tl.int32, width: tl.int64, LEVELS: tl.constexpr):
+def _encode(
+    points,
+    lengths,
+    offsets,
+    codes,
+    clouds: tl.int32,
+    size: tl.int32,
+    width: tl.int64,
+    LEVELS: tl.constexpr,
+):
     """Each point's place on the curve. The grid spans four times the bulk of a sample."""
-    blocks = tl.cdiv(size, GROUP)
-    scene = (tl.program_id(0) // blocks).to(tl.int64)
-    points += scene * size * width
-    length = valid_rows(lengths, scene, size)
+    scene, group = block_of(offsets, clouds, size, tl.program_id(0), GROUP)
+    first, size, length, _ = extent_of(lengths, offsets, scene, size)
+    points += first * width
     # Steps of the golden ratio stay out of phase with a scanner's rings.
     row = ((tl.arange(0, _SAMPLE) * 40503 % 65536).to(tl.int64) * length) >> 16
     x, y, z, real = load_points(points + row * width, row < length)
@@ -140,7 +166,7 @@ def _encode(points, lengths, codes, size: tl.int32, width: tl.int64, LEVELS: tl.
     middle_z, extent_z = _bulk(z, real)
     scale = 0.25 / tl.maximum(tl.maximum(extent_x, extent_y), tl.maximum(extent_z, 1e-30))
 
-    point = tl.program_id(0) % blocks * GROUP + tl.arange(0, GROUP)
+    point = group * GROUP + tl.arange(0, GROUP)
     x, y, z, real = load_points(points + point * width, point < length)
     code = _hilbert(
         _cell((x - middle_x) * scale, LEVELS),
@@ -149,7 +175,7 @@ def _encode(points, lengths, codes, size: tl.int32, width: tl.int64, LEVELS: tl.
         tl.zeros((GROUP,), codes.dtype.element_ty),
         LEVELS,
     )
-    tl.store(codes + scene * size + point, tl.where(real, code, -1), point < size)
+    tl.store(codes + first + point, tl.where(real, code, -1), point < size)
 
 
 @triton.jit
@@ -191,37 +217,38 @@ def _hilbert(x, y, z, code, LEVELS: tl.constexpr):
 def _cut(
     points,
     lengths,
+    offsets,
     order,
     xyz,
     index,
     bounds,
     earliest,
+    clouds: tl.int32,
     size: tl.int32,
     width: tl.int64,
     TILE: tl.constexpr,
 ):
     """Copy one group's points in the curve's order, and bound them."""
-    total, groups = tl.cdiv(size, TILE), tl.cdiv(size, GROUP)
-    scene, group = (tl.program_id(0) // groups).to(tl.int64), tl.program_id(0) % groups
+    scene, group = block_of(offsets, clouds, size, tl.program_id(0), GROUP)
+    tree = tree_of(xyz, index, bounds, earliest, offsets, scene, size, TILE)
+    first, size, length, _ = extent_of(lengths, offsets, scene, size)
     tile = group * (GROUP // TILE) + tl.arange(0, GROUP // TILE)
     slot = tile[:, None] * TILE + tl.arange(0, TILE)[None, :]
-    slots, nodes = total.to(tl.int64) * TILE, total + groups
-    row = tl.load(order + scene * size + slot, slot < size, size).to(tl.int32)
-    tl.store(index + scene * slots + slot, row, slot < slots)
-    _store_least(earliest + scene * nodes, row, 1, tile, total, group)
-    present = row < valid_rows(lengths, scene, size)
-    point = load_points(points + (scene * size + row) * width, present)
+    row = tl.load(order + first + slot, slot < size, size).to(tl.int32)
+    tl.store(tree.rows + slot, row, slot < tree.slots)
+    _store_least(tree.earliest, row, 1, tile, tree, group)
+    point = load_points(points + (first + row) * width, row < length)
     for axis in tl.static_range(3):
         x = point[axis]
-        out = xyz + (3 * scene + axis) * slots + slot
-        tl.store(out, tl.where(point.real, x, nan_like(x)), slot < slots)
-        low = bounds + (6 * scene + axis) * nodes
-        _store_least(low, tl.where(point.real, x, INF), 1, tile, total, group)
-        _store_least(low + 3 * nodes, tl.where(point.real, -x, INF), -1, tile, total, group)
+        out = tree.xyz + axis * tree.slots + slot
+        tl.store(out, tl.where(point.real, x, nan_like(x)), slot < tree.slots)
+        low = tree.bounds + axis * tree.nodes
+        _store_least(low, tl.where(point.real, x, INF), 1, tile, tree, group)
+        _store_least(low + 3 * tree.nodes, tl.where(point.real, -x, INF), -1, tile, tree, group)
 
 
 @triton.jit
-def _store_least(row, values, sign, tile, total, group):
+def _store_least(row, values, sign, tile, tree, group):
     least = tl.min(values, 1)
-    tl.store(row + tile, sign * least, tile < total)
-    tl.store(row + total + group, sign * tl.min(least, 0))
+    tl.store(row + tile, sign * least, tile < tree.tiles)
+    tl.store(row + tree.tiles + group, sign * tl.min(least, 0), tree.tiles + group < tree.nodes)

@@ -138,10 +138,13 @@ def _scatter(
     sums = gradient.zero_() if gradient.dtype == wide else torch.zeros_like(gradient, dtype=wide)
     if count := indices.numel() // batch:
         rows, columns = _tile(channels, True)
+        upstream = upstream.reshape(-1, channels)  # some columns of wider rows are read in place
+        upstream = upstream if upstream.stride(1) == 1 else upstream.contiguous()
         _add_rows(
             batch * ceil_div(count, rows),
-            *(sums, upstream.contiguous(), indices.contiguous(), features, packed(weights)),
-            *(weights_gradient, size, channels, count, k, *features.stride(), rows, columns),
+            *(sums, upstream, indices.contiguous(), features, packed(weights)),
+            *(weights_gradient, size, channels, count, k, upstream.stride(0)),
+            *(*features.stride(), rows, columns),
             num_warps=1,
         )
     if sums is not gradient:
@@ -160,6 +163,7 @@ def _add_rows(
     channels: tl.int32,
     count: tl.int64,
     k: tl.int32,
+    upstream_stride: tl.int64,
     scene_stride: tl.int64,
     row_stride: tl.int64,
     channel_stride: tl.int64,
@@ -174,7 +178,7 @@ def _add_rows(
     entry += scene * count
     index = tl.load(indices + entry, present, -1)
     valid = (index >= 0) & (index < size)
-    upstream += (entry if weights is None else entry // k) * channels
+    upstream += (entry if weights is None else entry // k) * upstream_stride
     features += scene * scene_stride + index * row_stride
     wide: tl.constexpr = sums.dtype.element_ty
     sums += (scene * size + index) * channels

@@ -7,7 +7,7 @@ from ..._geometry.cpu import tiles as tiles_cpu
 from ..._geometry.cpu.boxes import VOLUME, bounds_of, holds, is_solid, region_of
 from ..._geometry.cpu.tiles import TILE, Tiles
 from ..._runtime.cpu import simd
-from ..._runtime.cpu.jit import Strided, kernel, signed
+from ..._runtime.cpu.jit import Strided, kernel, length_of, optional, signed
 from ..._runtime.cpu.simd import LANES
 from ..._runtime.cpu.threads import spread, threads_for
 
@@ -18,21 +18,35 @@ _CHUNK = 4096
 _BOXES_WORTH_A_SORT = 32
 
 
-def first_box(points: Array, boxes: Array, first: Array) -> None:
-    _launch(points, boxes, first, np.empty((0, 0, 0), bool))
+def first_box(points: Array, boxes: Array, out: Array) -> None:
+    first_grown_box(points, boxes, None, 0.0, out)
 
 
-def all_boxes(points: Array, boxes: Array, inside: Array) -> None:
-    _launch(points, boxes, np.empty((0, 0), np.int64), inside)
+def all_boxes(points: Array, boxes: Array, out: Array) -> None:
+    all_grown_boxes(points, boxes, None, 0.0, out)
 
 
-def _launch(points: Array, boxes: Array, first: Array, inside: Array) -> None:
+def first_grown_box(
+    points: Array, boxes: Array, lengths: Array | None, margin: float, first: Array
+) -> None:
+    _launch(points, boxes, optional(lengths), margin, first, np.empty((0, 0, 0), bool))
+
+
+def all_grown_boxes(
+    points: Array, boxes: Array, lengths: Array | None, margin: float, inside: Array
+) -> None:
+    _launch(points, boxes, optional(lengths), margin, np.empty((0, 0), np.int64), inside)
+
+
+def _launch(
+    points: Array, boxes: Array, lengths: Array, margin: float, first: Array, inside: Array
+) -> None:
     batch, size, _ = points.shape
 
     def work(counter: Array) -> None:
         tiles = tiles_cpu.allocate(min(size, _CHUNK), points.dtype)
         near, wanted = np.empty(_CHUNK // TILE, np.int32), np.empty(_CHUNK // TILE, np.int64)
-        _find_members(counter, tiles, near, wanted, points, boxes, first, inside)
+        _find_members(counter, tiles, near, wanted, points, boxes, lengths, margin, first, inside)
 
     cost = batch * size * (10 + boxes.shape[1] / 20)
     spread(work, threads_for(batch * -(-size // _CHUNK), cost))
@@ -46,6 +60,8 @@ def _find_members(
     wanted: Array,
     points: Strided,
     boxes: Strided,
+    lengths: Strided,
+    margin: float,
     first: Array,
     inside: Array,
 ) -> None:
@@ -63,7 +79,7 @@ def _find_members(
                 first[b, i] = -1
         else:
             simd.clear(inside, (b, start, 0), (stop - start) * box_count)
-        count = tiles_cpu.fill(tiles, points[b], start, stop)
+        count = tiles_cpu.fill(tiles, points[b], start, min(stop, length_of(lengths, b, size)))
         if not count:
             continue
         if box_count >= _BOXES_WORTH_A_SORT:
@@ -75,7 +91,7 @@ def _find_members(
         for box in range(box_count):
             if not is_solid(boxes[b, box], VOLUME):
                 continue
-            region = region_of(boxes[b, box], 0.0)
+            region = region_of(boxes[b, box], margin)
             low, high = bounds_of(region)
             for hit in range(tiles_cpu.search(tiles, count, low, high, near)):
                 tile = near[hit]

@@ -18,27 +18,45 @@ from ..._geometry.gpu.boxes import (
     words,
 )
 from ..._geometry.gpu.points import load_points
-from ..._runtime.gpu.jit import Kernel, ceil_div
-from ..._runtime.gpu.lanes import INF, anywhere
+from ..._runtime.gpu.jit import Kernel, ceil_div, packed
+from ..._runtime.gpu.lanes import INF, anywhere, nan_like, valid_rows
 
 _TABLE = (128, 32)  # points and boxes for each program of the full table
 
 
 def first_box(points: Tensor, boxes: Tensor, out: Tensor) -> None:
+    first_grown_box(points, boxes, None, 0.0, out)
+
+
+def all_boxes(points: Tensor, boxes: Tensor, out: Tensor) -> None:
+    all_grown_boxes(points, boxes, None, 0.0, out)
+
+
+def first_grown_box(
+    points: Tensor, boxes: Tensor, lengths: Tensor | None, margin: float, out: Tensor
+) -> None:
     (batch, size, width), (_, count, box_width) = points.shape, boxes.shape
     _first_box(
-        *(batch * ceil_div(size, 32), points.contiguous(), boxes.contiguous(), out),
-        *(size, count, width, box_width),
+        *(
+            batch * ceil_div(size, 32),
+            points.contiguous(),
+            boxes.contiguous(),
+            packed(lengths),
+            out,
+        ),
+        *(size, count, width, box_width, margin),
         num_warps=1,
     )
 
 
-def all_boxes(points: Tensor, boxes: Tensor, out: Tensor) -> None:
+def all_grown_boxes(
+    points: Tensor, boxes: Tensor, lengths: Tensor | None, margin: float, out: Tensor
+) -> None:
     (batch, size, width), (_, count, box_width) = points.shape, boxes.shape
     programs = batch * ceil_div(size, _TABLE[0]) * ceil_div(count, _TABLE[1])
     _all_boxes(
-        *(programs, points.contiguous(), boxes.contiguous(), out),
-        *(size, count, width, box_width, *_TABLE),
+        *(programs, points.contiguous(), boxes.contiguous(), packed(lengths), out),
+        *(size, count, width, box_width, margin, *_TABLE),
         num_warps=1,
     )
 
@@ -47,17 +65,20 @@ def all_boxes(points: Tensor, boxes: Tensor, out: Tensor) -> None:
 def _first_box(
     points,
     boxes,
+    lengths,
     out,
     size: tl.int32,
     count: tl.int32,
     width: tl.int64,
     box_width: tl.int64,
+    margin: tl.float64,
 ):
     """A lane has a point. It tries the boxes whose circles hold it, in order, 32 at a time."""
     blocks, lane = tl.cdiv(size, 32), tl.arange(0, 32)
     scene = (tl.program_id(0) // blocks).to(tl.int64)
     point = tl.program_id(0) % blocks * 32 + lane
-    mine = load_points(points + (scene * size + point) * width, point < size)
+    length = valid_rows(lengths, scene, size)
+    mine = load_points(points + (scene * size + point) * width, point < length)
     x, y, z, seeking = mine
     low_x, high_x = tl.min(tl.where(seeking, x, INF), 0), tl.max(tl.where(seeking, x, -INF), 0)
     low_y, high_y = tl.min(tl.where(seeking, y, INF), 0), tl.max(tl.where(seeking, y, -INF), 0)
@@ -67,12 +88,12 @@ def _first_box(
     while (done < count) & anywhere(seeking):
         row = boxes + (scene * count + done + lane) * box_width
         box, reach, _ = load_box(row, done + lane < count, "3d")
-        reach *= 1.001
+        reach = 1.001 * reach + 1.42 * tl.maximum(tl.full((), margin, x.dtype), 0)
         around = (low_x - box.x <= reach) & (box.x - high_x <= reach)
         if anywhere(around & (low_y - box.y <= reach) & (box.y - high_y <= reach)):
             near = tl.where(seeking, words(circles_meet(box, reach, mine, tl.zeros_like(x))), 0)
             if anywhere(near != 0):
-                containers = as_container(box, reach, 0)
+                containers = as_container(box, reach, margin)
                 while anywhere(near != 0):
                     container, at = take_lowest(containers, near)
                     inside = (near != 0) & holds(container, x, y, z)
@@ -87,11 +108,13 @@ def _first_box(
 def _all_boxes(
     points,
     boxes,
+    lengths,
     out,
     size: tl.int32,
     count: tl.int32,
     width: tl.int64,
     box_width: tl.int64,
+    margin: tl.float64,
     POINTS: tl.constexpr,
     BOXES: tl.constexpr,
 ):
@@ -99,7 +122,7 @@ def _all_boxes(
     column = tl.program_id(0) % across * BOXES + tl.arange(0, BOXES)
     top = tl.program_id(0) // across % down * POINTS
     scene = (tl.program_id(0) // across // down).to(tl.int64)
-    box = load_container(boxes + (scene * count + column) * box_width, column < count, 0)
+    box = load_container(boxes + (scene * count + column) * box_width, column < count, margin)
     box = TurnedBox(
         box.x[None, :],
         box.y[None, :],
@@ -110,9 +133,11 @@ def _all_boxes(
         box.cos[None, :],
         box.sin[None, :],
     )
+    length = valid_rows(lengths, scene, size)
     for step in range(0, POINTS, 16):
         point = top + step + tl.arange(0, 16)
-        x, y, z, _ = load_points(points + (scene * size + point) * width, point < size)
+        x, y, z, _ = load_points(points + (scene * size + point) * width, point < length)
+        x = tl.where(point < length, x, nan_like(x))
         tl.store(
             out + (scene * size + point)[:, None] * count + column[None, :],
             holds(box, x[:, None], y[:, None], z[:, None]),

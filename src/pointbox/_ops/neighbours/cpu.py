@@ -1,6 +1,7 @@
 """Neighbour search on a CPU. A job is a run of queries that lie near each other."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..._runtime.cpu.jit import Strided, inline, kernel, length_of, optional, un
 from ..._runtime.cpu.simd import LANES
 from ..._runtime.cpu.threads import spread, threads_for
 from . import walk_cpu
+from .portable import search_flat
 from .walk_cpu import Walk, in_shell, search, squared_distances
 
 _QUERIES = 64  # in a job
@@ -23,15 +25,22 @@ _RANKED = 128  # neighbours past which one more costs the same in the tree, howe
 # It only scans, and builds no tree, for up to this many points or this many queries.
 _FEW_POINTS, _FEW_QUERIES = 2048, 128
 # Sorting a cloud costs about as much as this many passes over it, so fewer queries go without.
-_QUERIES_WORTH_A_SORT = 48
+QUERIES_WORTH_A_SORT = 48
 
 
 def _plant_both(
     points: Array, queries: Array, lengths: Array | None, query_lengths: Array | None
 ) -> tuple[Forest, Forest]:
     """Tiles of the points, and of the queries, so that each query is near the one before."""
-    sort = queries.shape[1] >= _QUERIES_WORTH_A_SORT and points.shape[1] > 2 * TILE
+    sort = queries.shape[1] >= QUERIES_WORTH_A_SORT and points.shape[1] > 2 * TILE
     return build_forest(points, lengths, sort), build_forest(queries, query_lengths, sort)
+
+
+def shell_of(radius: float, min_radius: float, dtype: Any) -> tuple[Any, Any]:
+    """The least and the greatest squared distance in a ball."""
+    with np.errstate(all="ignore"):
+        inner, outer = np.array([min_radius, radius]).astype(dtype) ** 2
+        return inner, np.nextafter(outer, outer.dtype.type(0))
 
 
 def search_ball(
@@ -45,9 +54,7 @@ def search_ball(
     indices: Array,
     count: Array,
 ) -> None:
-    with np.errstate(all="ignore"):
-        inner, outer = np.array([min_radius, radius]).astype(points.dtype) ** 2
-        shell = (inner, np.nextafter(outer, outer.dtype.type(0)))  # both bounds are included
+    shell = shell_of(radius, min_radius, points.dtype)
     batch, size, _ = points.shape
     xyz = np.empty((batch, 3, -(-size // TILE) * TILE), points.dtype)
     spread(
@@ -150,6 +157,10 @@ def search_nearest(
         lambda counter: _nearest(counter, walk_cpu.allocate(k, points.dtype), *arguments),
         threads_for(indices.size // k, indices.size // k * (200 + 30 * k)),
     )
+
+
+search_flat_ball = partial(search_flat, search_ball)
+search_flat_nearest = partial(search_flat, search_nearest)
 
 
 @kernel

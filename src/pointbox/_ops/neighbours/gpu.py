@@ -3,7 +3,8 @@
 Both searches want the k points with the lowest keys: indices within the ball, or distances. The
 warp keeps its k best in registers. It opens groups, and the tiles in them, from the lowest key
 that each could hold, until none could beat the worst of those k. A ball too large for the
-registers, or in a small cloud, is listed in index order instead.
+registers, or in a small cloud, is listed in index order instead. Many balls in small clouds go to
+`sweep_gpu`.
 """
 
 from typing import Any, NamedTuple
@@ -12,27 +13,20 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._geometry.gpu.listing import list_first, walk
+from ..._geometry.gpu.listing import list_first, shift, walk
 from ..._geometry.gpu.points import load_points, squared
 from ..._geometry.gpu.tiles import gap, load_bounds, load_tile, make_tiles, tree_of
-from ..._runtime.gpu.jit import Kernel, packed, power_of_two
-from ..._runtime.gpu.lanes import INF, as_integer, first, root, valid_rows
+from ..._primitives.gpu.batches import extent_of
+from ..._runtime.gpu.jit import Kernel, power_of_two
+from ..._runtime.gpu.lanes import INF, as_integer, first, root
+from .queries_gpu import Clouds, flat, holds, in_ball, load_query, meets, padded
+from .sweep_gpu import suits_sweep, sweep
 
 # Sorting into tiles takes as long as comparing this many pairs, or as one warp takes to walk this
 # many points.
 _FEW_PAIRS, _FEW_POINTS = 2**27, 8192
 _LARGE_BALL = 256  # more points than this are collected in index order, not kept in registers
 _NONE = tl.constexpr(2**31 - 1)  # above every index
-
-
-class Query(NamedTuple):
-    """A point, and the squared radii of its ball."""
-
-    x: Any
-    y: Any
-    z: Any
-    outer: Any
-    inner: Any
 
 
 class Best(NamedTuple):
@@ -55,15 +49,13 @@ def search_ball(
     indices: Tensor,
     count: Tensor,
 ) -> None:
-    points, queries = points.contiguous(), queries.contiguous()
-    arrays = (points, queries, packed(lengths), packed(query_lengths), indices, count)
-    small = _small(points, queries)
-    if small or k > _LARGE_BALL:
-        tiles = (None,) * 4 if small else make_tiles(points, arrays[2], 32)[2:]
-        scalars = (*points.shape[1:], *queries.shape[1:], k, radius, min_radius)
-        _list_ball(count.numel(), *arrays, *tiles, *scalars, num_warps=1, enable_fp_fusion=False)
-    else:
-        _launch_search(arrays, k, (radius, min_radius), ball=True, tiled=True)
+    _ball(padded(points, queries, lengths, query_lengths), radius, min_radius, k, indices, count)
+
+
+def search_flat_ball(
+    points: Tensor, queries: Tensor, offsets: Tensor, query_offsets: Tensor, *rest: Any
+) -> None:
+    _ball(flat(points, queries, offsets, query_offsets), *rest)
 
 
 def search_nearest(
@@ -75,54 +67,57 @@ def search_nearest(
     indices: Tensor,
     distances: Tensor,
 ) -> None:
-    points, queries = points.contiguous(), queries.contiguous()
-    arrays = (points, queries, packed(lengths), packed(query_lengths), indices, distances)
-    _launch_search(arrays, k, (0.0, 0.0), ball=False, tiled=not _small(points, queries))
+    _nearest(padded(points, queries, lengths, query_lengths), k, indices, distances)
 
 
-def _small(points: Tensor, queries: Tensor) -> bool:
-    batch, size, _ = points.shape
-    return size <= _FEW_POINTS and batch * size * queries.shape[1] <= _FEW_PAIRS
-
-
-def _launch_search(
-    arrays: tuple[Any, ...], k: int, radii: tuple[float, float], ball: bool, tiled: bool
+def search_flat_nearest(
+    points: Tensor, queries: Tensor, offsets: Tensor, query_offsets: Tensor, *rest: Any
 ) -> None:
-    points, queries, lengths = arrays[:3]
-    tiles = make_tiles(points, lengths, 32)[2:] if tiled else (None,) * 4
+    _nearest(flat(points, queries, offsets, query_offsets), *rest)
+
+
+def _ball(
+    clouds: Clouds, radius: float, min_radius: float, k: int, indices: Tensor, count: Tensor
+) -> None:
+    small = _small(clouds)
+    if not small and suits_sweep(clouds):
+        sweep(clouds, radius, min_radius, k, indices, count)
+        return
+    arrays = (*clouds, indices, count, *_tiles(clouds, not small))
+    arguments = (*arrays, *clouds.sizes, k, radius, min_radius)
+    if small or k > _LARGE_BALL:
+        _list_ball(clouds.total, *arguments, num_warps=1, enable_fp_fusion=False)
+    else:
+        _search(
+            clouds.total,
+            *arguments,
+            True,
+            max(power_of_two(k), 32),
+            num_warps=1,
+            enable_fp_fusion=False,
+        )
+
+
+def _nearest(clouds: Clouds, k: int, indices: Tensor, distances: Tensor) -> None:
     _search(
-        *(queries.shape[0] * queries.shape[1], *arrays, *tiles),
-        *(*points.shape[1:], *queries.shape[1:], k, *radii, ball, max(power_of_two(k), 32)),
+        clouds.total,
+        *(*clouds, indices, distances, *_tiles(clouds, not _small(clouds))),
+        *(*clouds.sizes, k, 0.0, 0.0, False, max(power_of_two(k), 32)),
         num_warps=1,
         enable_fp_fusion=False,
     )
 
 
-@triton.jit
-def _load_query(queries, query_lengths, count, width, radius, min_radius):
-    """This warp's scene, whether its query is real, and the query with its squared radii."""
-    program = tl.program_id(0).to(tl.int64)
-    scene = program // count
-    present = program % count < valid_rows(query_lengths, scene, count)
-    x, y, z, real = load_points(queries + program * width, present)
-    outer, inner = tl.full((), radius, x.dtype), tl.full((), min_radius, x.dtype)
-    return scene, real, Query(x, y, z, outer * outer, inner * inner)
+def _small(clouds: Clouds) -> bool:
+    """Any cloud of a flat batch may be as large as the whole."""
+    size = clouds.points.shape[1]
+    return size <= _FEW_POINTS and size * clouds.total <= _FEW_PAIRS
 
 
-@triton.jit
-def _in_ball(distance, query):
-    return (distance == 0) | ((query.inner <= distance) & (distance < query.outer))
-
-
-@triton.jit
-def _holds(query, x, y, z):
-    return _in_ball(squared(x - query.x, y - query.y, z - query.z), query)
-
-
-@triton.jit
-def _meets(query, bounds):
-    distance = gap(bounds, query.x, query.y, query.z)
-    return (distance == 0) | (distance < query.outer)
+def _tiles(clouds: Clouds, wanted: bool) -> tuple[Any, ...]:
+    if wanted:
+        return make_tiles(clouds.points, clouds.lengths, 32, clouds.offsets)[2:]
+    return (None,) * 4
 
 
 @Kernel
@@ -131,12 +126,15 @@ def _list_ball(
     queries,
     lengths,
     query_lengths,
+    offsets,
+    query_offsets,
     indices,
     counts,
     xyz,
     index,
     bounds,
     earliest,
+    clouds: tl.int32,
     size: tl.int32,
     width: tl.int64,
     count: tl.int32,
@@ -146,17 +144,24 @@ def _list_ball(
     min_radius: tl.float64,
 ):
     """Without tiles, it walks the cloud until the ball is full."""
-    scene, real, query = _load_query(queries, query_lengths, count, query_width, radius, min_radius)
-    length = tl.where(real, valid_rows(lengths, scene, size), 0)
+    program, radii = tl.program_id(0), (radius, min_radius)
+    scene, real, query = load_query(
+        queries, query_lengths, query_offsets, program, clouds, count, query_width, radii
+    )
+    cloud = extent_of(lengths, offsets, scene, size)
+    length = tl.where(real, cloud.length, 0)
     indices += tl.program_id(0).to(tl.int64) * k
-    points += scene * size * width
+    points += cloud.first * width
     if xyz is None:
-        found = walk(query, points, length, width, indices, k, _holds)
+        found = walk(query, points, length, width, indices, k, holds)
     else:
-        tree = tree_of(xyz, index, bounds, earliest, scene, size)
-        found = list_first(query, points, length, width, tree, indices, k, _holds, _meets)
+        tree = tree_of(xyz, index, bounds, earliest, offsets, scene, size, 32)
+        found = list_first(query, points, length, width, tree, indices, k, holds, meets)
     tl.store(counts + tl.program_id(0), found)
     tl.debug_barrier()
+    if offsets is not None:
+        shift(indices, found, cloud.base)
+        tl.debug_barrier()
     leader, step = tl.load(indices, found > 0, -1), tl.arange(0, 128)
     while found < k:
         tl.store(indices + found + step, leader, found + step < k)
@@ -169,12 +174,15 @@ def _search(
     queries,
     lengths,
     query_lengths,
+    offsets,
+    query_offsets,
     indices,
     extras,
     xyz,
     index,
     bounds,
     earliest,
+    clouds: tl.int32,
     size: tl.int32,
     width: tl.int64,
     count: tl.int32,
@@ -186,21 +194,25 @@ def _search(
     SLOTS: tl.constexpr,
 ):
     """`extras` are the counts of balls, or distances. Without tiles, it tries every point."""
-    scene, real, query = _load_query(queries, query_lengths, count, query_width, radius, min_radius)
+    program, radii = tl.program_id(0), (radius, min_radius)
+    scene, real, query = load_query(
+        queries, query_lengths, query_offsets, program, clouds, count, query_width, radii
+    )
+    cloud = extent_of(lengths, offsets, scene, size)
     # A key is an index or a distance's bits. Vacant slots have distinct keys above all those.
     slot = tl.arange(0, SLOTS)
     vacant = _NONE - 2 * SLOTS if BALL else as_integer(tl.full((), INF, query.x.dtype)) + 1
     best = Best(tl.where(slot < k, vacant + slot, -1), slot, vacant + k - 1, k - 1)
     if real:
         if xyz is None:
-            length, done = valid_rows(lengths, scene, size), 0
+            length, done = cloud.length, 0
             while done < length:
                 row = done + tl.arange(0, 32)
-                x, y, z, whole = load_points(points + (scene * size + row) * width, row < length)
+                x, y, z, whole = load_points(points + (cloud.first + row) * width, row < length)
                 best = _offer(best, query, x, y, z, row, whole, BALL)
                 done += 32
         else:
-            tree = tree_of(xyz, index, bounds, earliest, scene, size)
+            tree = tree_of(xyz, index, bounds, earliest, offsets, scene, size, 32)
             best = _descend(best, query, tree, BALL)
 
     keys, rows = best.keys, best.rows
@@ -213,12 +225,12 @@ def _search(
         key, row, chosen = _worst(keys, rows, BALL)
         keys = tl.where(chosen, -1, keys)
         ranked_keys = tl.where(slot == left, key, ranked_keys)
-        ranked_rows = tl.where(slot == left, row, ranked_rows)
+        ranked_rows = tl.where(slot == left, cloud.base + row, ranked_rows)
 
     out = tl.program_id(0).to(tl.int64) * k + slot
     if BALL:
-        leader = tl.sum(tl.where(slot == 0, ranked_keys, 0), 0)
-        tl.store(indices + out, tl.where(slot < found, ranked_keys, leader), slot < k)
+        leader = tl.sum(tl.where(slot == 0, ranked_rows, 0), 0)
+        tl.store(indices + out, tl.where(slot < found, ranked_rows, leader), slot < k)
         tl.store(extras + tl.program_id(0), found)
     else:
         distance = tl.where(slot < found, ranked_keys.to(query.x.dtype, bitcast=True), INF)
@@ -305,7 +317,7 @@ def _offer(best, query, x, y, z, row, real, BALL: tl.constexpr):
     keys, rows, worst_key, worst_row = best
     distance = squared(x - query.x, y - query.y, z - query.z)
     if BALL:
-        offers = tl.where(real & _in_ball(distance, query), row, _NONE)
+        offers = tl.where(real & in_ball(distance, query), row, _NONE)
         key = tl.min(offers, 0)
         while key < worst_key:
             keys = tl.where(keys == worst_key, key, keys)

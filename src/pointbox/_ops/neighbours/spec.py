@@ -1,5 +1,8 @@
 """Neighbour search: the public functions and their operators."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from ..._core import checks
 from ..._core.call import Call
 from ..._core.dispatch import planned
@@ -33,6 +36,8 @@ def ball_query(
     min_radius: float = 0.0,
     lengths: Array | None = None,
     query_lengths: Array | None = None,
+    offsets: Array | None = None,
+    query_offsets: Array | None = None,
 ) -> Ball[ArrayT]:
     """Find the first ``k`` points, in index order, within a radius of each query.
 
@@ -48,6 +53,9 @@ def ball_query(
         min_radius: From 0 to ``radius``. Makes the ball a shell.
         lengths: ``(B,)``. Cloud b is its first ``lengths[b]`` points.
         query_lengths: ``(B,)``. Likewise for the queries.
+        offsets: ``(B + 1,)``. Cloud b is ``points[offsets[b] : offsets[b + 1]]``. The arrays and
+            the results then have no batch axis, and indices count from the top of ``points``.
+        query_offsets: ``(B + 1,)``. Likewise for the queries. It goes with ``offsets``.
 
     Returns:
         A named tuple ``(indices, count)``, both int64. ``indices`` is ``(B, Q, k)``: spare slots
@@ -60,12 +68,15 @@ def ball_query(
         >>> indices.tolist(), count.tolist()
         ([[1, 2, 1], [-1, -1, -1]], [2, 0])
     """
-    call = Call()
-    clouds = _clouds(call, points, queries, lengths, query_lengths)
+    call = Call(flat=offsets is not None or query_offsets is not None)
+    arrays = call.geometry(call.points("points", points), call.points("queries", queries))
+    clouds = (*arrays, *layouts(call, arrays, (lengths, query_lengths), (offsets, query_offsets)))
     radius = checks.number("radius", radius, 0)
     min_radius = checks.number("min_radius", min_radius, 0, radius)
     k = checks.integer("k", k, 1)
-    return Ball(*call.run(search_ball, *clouds, radius, min_radius, k))
+    return Ball(
+        *call.run(search_flat_ball if call.flat else search_ball, *clouds, radius, min_radius, k)
+    )
 
 
 @planned
@@ -76,6 +87,8 @@ def knn(
     *,
     lengths: Array | None = None,
     query_lengths: Array | None = None,
+    offsets: Array | None = None,
+    query_offsets: Array | None = None,
 ) -> Nearest[ArrayT]:
     """Find the ``k`` points nearest to each query, exactly.
 
@@ -88,6 +101,9 @@ def knn(
         k: Neighbours for each query, from 1 to 1,024. It may be above ``N``.
         lengths: ``(B,)``. Cloud b is its first ``lengths[b]`` points.
         query_lengths: ``(B,)``. Likewise for the queries.
+        offsets: ``(B + 1,)``. Cloud b is ``points[offsets[b] : offsets[b + 1]]``. The arrays and
+            the results then have no batch axis, and indices count from the top of ``points``.
+        query_offsets: ``(B + 1,)``. Likewise for the queries. It goes with ``offsets``.
 
     Returns:
         A named tuple ``(indices, distances)``, both ``(B, Q, k)``, nearest first. Distances are
@@ -98,25 +114,40 @@ def knn(
         >>> indices.tolist(), distances.tolist()
         ([[1, 0, -1]], [[2.0, 5.0, inf]])
     """
-    call = Call()
-    clouds = _clouds(call, points, queries, lengths, query_lengths)
+    call = Call(flat=offsets is not None or query_offsets is not None)
+    arrays = call.geometry(call.points("points", points), call.points("queries", queries))
+    clouds = (*arrays, *layouts(call, arrays, (lengths, query_lengths), (offsets, query_offsets)))
+    operator = search_flat_nearest if call.flat else search_nearest
+    return Nearest(*call.run(operator, *clouds, nearest_count(k)))
+
+
+def nearest_count(k: int) -> int:
+    """Check a number of nearest neighbours."""
     k = checks.integer("k", k, 1)
     if k > _MAX_NEAREST:
         raise ValueError(
             f"`k` must be at most {_MAX_NEAREST:,}, got {k:,}. For larger neighbourhoods use "
             f"`pointbox.ball_query`, which has no such limit."
         )
-    return Nearest(*call.run(search_nearest, *clouds, k))
+    return k
 
 
-def _clouds(
-    call: Call, points: Array, queries: Array, lengths: Array | None, query_lengths: Array | None
-) -> tuple[Array | None, ...]:
-    return (
-        *call.geometry(call.points("points", points), call.points("queries", queries)),
-        call.lengths("lengths", lengths),
-        call.lengths("query_lengths", query_lengths),
-    )
+def layouts(
+    call: Call, arrays: Sequence[Array], lengths: Sequence[Any], offsets: Sequence[Any]
+) -> tuple[Array | None, Array | None]:
+    """The lengths of the points and of the queries, or their offsets if the call is flat."""
+    if not call.flat:
+        return call.lengths("lengths", lengths[0]), call.lengths("query_lengths", lengths[1])
+    call.one_layout(lengths[1] if lengths[0] is None else lengths[0], offsets)
+    if offsets[0] is None or offsets[1] is None:
+        raise ValueError(
+            "`offsets` and `query_offsets` go together: a flat batch needs both, to tell which "
+            "queries belong to which cloud."
+        )
+    own = call.offsets("offsets", offsets[0], arrays[0])
+    other = call.offsets("query_offsets", offsets[1], arrays[1])
+    call.same_rows("query_offsets", other, "offsets", own)
+    return own, other
 
 
 @Operator
@@ -141,3 +172,27 @@ def search_nearest(
     """Indices and distances. A finite point counts even if its squared distance overflows."""
     batch, count, _ = queries.shape
     return ((batch, count, k), "int64"), ((batch, count, k), points.dtype)
+
+
+@Operator.having(flat=True)
+def search_flat_ball(
+    points: Array,
+    queries: Array,
+    offsets: Array,
+    query_offsets: Array,
+    radius: float,
+    min_radius: float,
+    k: int,
+) -> tuple[Result, Result]:
+    """As `search_ball`. A query that the offsets leave out has no neighbours."""
+    count = queries.shape[0]
+    return ((count, k), "int64"), ((count,), "int64")
+
+
+@Operator.having(flat=True)
+def search_flat_nearest(
+    points: Array, queries: Array, offsets: Array, query_offsets: Array, k: int
+) -> tuple[Result, Result]:
+    """As `search_nearest`."""
+    shape = (queries.shape[0], k)
+    return (shape, "int64"), (shape, points.dtype)

@@ -85,7 +85,7 @@ def _find(
     roi = tl.program_id(0).to(tl.int64)
     scene = roi // count
     box = load_container(boxes + roi * box_width, True, margin)
-    tree = tree_of(xyz, rows, bounds, earliest, scene, size)
+    tree = tree_of(xyz, rows, bounds, earliest, None, scene, size, 32)
     points += scene * size * width
     indices += roi * samples
     length = valid_rows(lengths, scene, size)

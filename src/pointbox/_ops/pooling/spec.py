@@ -1,6 +1,5 @@
 """RoI point pooling: the public function, its operator and its gradient."""
 
-import math
 from collections.abc import Sequence
 from typing import Literal, overload
 
@@ -114,9 +113,7 @@ def roipoint_pool3d(
     boxes = call.boxes("boxes", boxes)
     lengths = call.lengths("lengths", lengths)
     num_samples = checks.integer("num_samples", num_samples, 1)
-    margin = checks.number("margin", margin)
-    if abs(margin) == math.inf:
-        raise ValueError(f"`margin` must be finite, got {margin}.")
+    margin = checks.finite("margin", margin)
     canonical = checks.flag("canonical", canonical)
     return_indices = checks.flag("return_indices", return_indices)
 

@@ -11,6 +11,7 @@ a distance, never exceeds the distance to a point in it, and the picks are those
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ from ..._runtime.cpu.jit import (
 )
 from ..._runtime.cpu.simd import LANES, Vector, load, maximum, minimum, store
 from ..._runtime.cpu.threads import spread, threads_for
+from . import portable
 
 # The sort costs about as much as this many passes over all points, so fewer picks go without.
 _PICKS_WORTH_A_SORT = 48
@@ -85,6 +87,9 @@ def sample_points(
         lambda counter: _sample_clouds(counter, _State(*scratch(*plans)), *arguments),
         threads_for(batch, batch * (10 * size + 150 * num_samples)),
     )
+
+
+sample_flat_points = partial(portable.sample_flat_points, sample=sample_points)
 
 
 @kernel

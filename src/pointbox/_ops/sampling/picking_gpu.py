@@ -19,7 +19,8 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._geometry.gpu.points import squared
-from ..._geometry.gpu.tiles import GROUP, Tiles, gap, load_bounds, load_tile
+from ..._geometry.gpu.tiles import Tiles, gap, load_bounds, load_tile, tree_of
+from ..._primitives.gpu.batches import blocks_before
 from ..._runtime.gpu.lanes import INF, anywhere, as_integer, first, largest, nan_like, only, poll
 
 _WINDOW = tl.constexpr(64)  # tiles checked at once: more save round trips, and cost registers
@@ -61,29 +62,28 @@ class Cloud(NamedTuple):
     """For each tile: how many picks it has applied, or -1 once it is finished."""
 
 
-def allocate(tiles: Tiles) -> tuple[Tensor, Tensor]:
+def allocate(tiles: Tiles, clouds: int) -> tuple[Tensor, Tensor]:
     """The float and the integer part of each cloud's state."""
-    batch, slots = tiles.rows.shape
     return (
-        tiles.xyz.new_empty((batch, (1 + 4 * _COPIES.value) * slots + 6 * tiles.total)),
-        tiles.rows.new_empty((batch, _COUNTERS.value + _BINS.value + 4 * tiles.total)),
+        tiles.xyz.new_empty((1 + 4 * _COPIES.value) * tiles.rows.shape[0] + 6 * tiles.total),
+        tiles.rows.new_empty(clouds * (_COUNTERS.value + _BINS.value) + 4 * tiles.total),
     )
 
 
 @triton.jit
-def find_cloud(xyz, index, bounds, reals, integers, scene, size, TILE: tl.constexpr):
-    tiles = tl.cdiv(size, TILE)
-    slots, nodes = tiles.to(tl.int64) * TILE, tiles + tl.cdiv(size, GROUP)
-    reals += scene * ((1 + 4 * _COPIES) * slots + 6 * tiles)
-    integers += scene * (_COUNTERS + _BINS + 4 * tiles)
+def find_cloud(xyz, index, bounds, reals, integers, offsets, scene, size, TILE: tl.constexpr):
+    tree = tree_of(xyz, index, bounds, index, offsets, scene, size, TILE)  # needs no `earliest`
+    tiles, slots, before = tree.tiles, tree.slots, blocks_before(offsets, scene, size, TILE)
+    reals += before * ((1 + 4 * _COPIES) * TILE + 6)
+    integers += scene * (_COUNTERS + _BINS) + 4 * before
     headers = integers + _COUNTERS + _BINS
     return Cloud(
         tiles,
         slots,
-        nodes,
-        xyz + 3 * scene * slots,
-        index + scene * slots,
-        bounds + 6 * scene * nodes,
+        tree.nodes,
+        tree.xyz,
+        tree.rows,
+        tree.bounds,
         reals,
         reals + slots,
         reals + (1 + 4 * _COPIES) * slots,

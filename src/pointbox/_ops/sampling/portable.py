@@ -1,7 +1,12 @@
 """Furthest point sampling in array code: the sequential loop, on all clouds at once."""
 
+from typing import Any
+
+import numpy as np
+
 from ..._core.operator import Array
 from ..._primitives.portable.arrays import all_finite, at_least, device_of, namespace
+from ..._primitives.portable.flat import Group, edges_of, similar
 
 # The point with the highest key is picked next. A finite point's key is its squared distance from
 # the picks so far, and the other points rank below every distance.
@@ -42,3 +47,30 @@ def sample_points(
 
     indices[...] = xp.where(distances == _UNAVAILABLE, -1, indices)
     distances[...] = xp.sqrt(at_least(xp, distances, 0.0))
+
+
+def sample_flat_points(
+    points: Array,
+    offsets: Array,
+    slots: Array | None,
+    starts: Array | None,
+    start: int,
+    num_samples: int,
+    indices: Array,
+    distances: Array,
+    sample: Any = sample_points,
+) -> None:
+    """`sample` may be another back end's `sample_points`."""
+    xp, edges = namespace(points), edges_of(offsets, points.shape[0])
+    places = np.arange(len(edges)) * num_samples if slots is None else edges_of(slots, num_samples)
+    indices, distances = xp.reshape(indices, (-1,)), xp.reshape(distances, (-1,))
+    indices[...], distances[...] = -1, 0
+    counts = np.minimum(np.diff(edges), np.diff(places))
+    for chosen in similar(np.diff(edges), counts):
+        clouds = Group(points, edges[chosen], np.diff(edges)[chosen])
+        picks = Group(points, places[chosen], counts[chosen])
+        results = picks.room(indices), picks.room(distances)
+        own = None if starts is None else starts[xp.asarray(chosen, device=device_of(points))]
+        sample(clouds.pad(points), clouds.lengths, own, start, picks.height, *results)
+        clouds.shift(results[0])
+        picks.put(results, (indices, distances))

@@ -247,8 +247,7 @@ def _clouds(call: Call, points: Array, lengths: Array | None, offsets: Array | N
         (points,) = call.geometry(points)  # kernels widen half types themselves
     if offsets is None:
         return _Clouds(points, call.lengths("lengths", lengths), None, call.batched)
-    if lengths is not None:
-        raise ValueError("Pass `lengths` for a padded batch or `offsets` for a flat one, not both.")
+    call.one_layout(lengths, offsets)
     return _Clouds(call.index(points, None), None, call.offsets("offsets", offsets, points), True)
 
 

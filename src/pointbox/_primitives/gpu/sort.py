@@ -10,32 +10,47 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime.gpu.jit import Kernel, ceil_div
-from ..._runtime.gpu.lanes import INF, as_integer, valid_rows
+from ..._runtime.gpu.jit import Kernel
+from ..._runtime.gpu.lanes import INF, as_integer
+from .batches import block_of, count_blocks, count_clouds, extent_of
 
 _PAIRS = 2**27  # comparisons that take as long as a second launch
 _RUN_BITS = 11  # longer runs take longer to order, and leave fewer to bisect
+_SHORT = 2**14  # rows up to this long are quicker with runs of half that length
 _MOST = 2**17  # keys in all, above which PyTorch's radix sort is quicker
 _KEYS = 16  # for each program that counts
 
 
-def highest_first(keys: Tensor, lengths: Tensor | None = None) -> Tensor:
-    """Each row's int64 indices by falling key, then index. NaN comes last, and padding after it."""
+def highest_first(
+    keys: Tensor, lengths: Tensor | None = None, offsets: Tensor | None = None
+) -> Tensor:
+    """Each row's int64 indices by falling key, then index. NaN comes last, and padding after it.
+
+    With `offsets`, one row of integers is a flat batch. Indices then count within each cloud.
+    """
     keys = keys.contiguous()
     batch, size = keys.shape
-    runs = ceil_div(size, 1 << _RUN_BITS)
-    direct = batch * size * size <= _PAIRS or runs == 1
+    direct = batch * size * size <= _PAIRS or size <= 1 << _RUN_BITS
     if not direct and (keys.itemsize > 4 or batch * size > _MOST):
-        return _radix_sort(keys, lengths)
-    order = keys.new_empty((batch, size), dtype=torch.int64)
+        return _radix_sort(keys, lengths) if offsets is None else _radix_sort_flat(keys[0], offsets)
+    order, clouds = keys.new_empty((batch, size), dtype=torch.int64), count_clouds(keys, offsets)
+    programs = count_blocks(offsets, clouds, size, _KEYS)
     if direct:
-        _count(batch * ceil_div(size, _KEYS), keys, lengths, order, None, size, size, size, _KEYS)
+        _count(programs, keys, lengths, offsets, order, None, clouds, size, size, _KEYS)
         return order
-    slots = runs << _RUN_BITS
-    entries = order.new_empty(batch * slots)
-    _count(batch * slots // _KEYS, keys, lengths, None, entries, size, slots, 1 << _RUN_BITS, _KEYS)
-    _merge(batch * slots // 64, entries, order, size, runs, _RUN_BITS, 64, 8)
+    entries = order.new_empty(batch * size)
+    bits = _RUN_BITS - (batch * size <= _SHORT * clouds)
+    _count(programs, keys, lengths, offsets, None, entries, clouds, size, 1 << bits, _KEYS)
+    programs = count_blocks(offsets, clouds, size, 64)
+    _merge(programs, entries, offsets, order, clouds, size, bits, 64, 8)
     return order
+
+
+def _radix_sort_flat(keys: Tensor, offsets: Tensor) -> Tensor:
+    rows = torch.arange(len(keys), device=keys.device)
+    cloud = torch.searchsorted(offsets, rows, right=True, out_int32=True)
+    order = keys.argsort(descending=True, stable=True)
+    return order[cloud[order].argsort(stable=True)] - offsets[cloud - 1]
 
 
 def _radix_sort(keys: Tensor, lengths: Tensor | None) -> Tensor:
@@ -65,60 +80,70 @@ def _load_ranks(keys, index, length):
 def _count(
     keys,
     lengths,
+    offsets,
     order,
     entries,
+    clouds: tl.int32,
     size: tl.int32,
-    slots: tl.int32,
     run: tl.int32,
     KEYS: tl.constexpr,
 ):
-    """Order each run of a row's `slots`, as indices or as entries: ranks above indices."""
-    blocks = tl.cdiv(slots, KEYS)
-    scene, top = (tl.program_id(0) // blocks).to(tl.int64), tl.program_id(0) % blocks * KEYS
-    keys += scene * size
-    length = valid_rows(lengths, scene, size)
+    """Order each run of a row, as indices or as entries: ranks above indices."""
+    scene, block = block_of(offsets, clouds, size, tl.program_id(0), KEYS)
+    first, size, length, _ = extent_of(lengths, offsets, scene, size)
+    keys += first
+    top = block * KEYS
     index = top + tl.arange(0, KEYS)
     mine = _load_ranks(keys, index, length)
-    start = top // run * run
+    start = top // tl.maximum(run, 1) * run
     before = tl.zeros((KEYS, 128), tl.int32)
     done = start
-    while done < start + run:
+    while done < tl.minimum(start + run, size):
         for part in tl.static_range(4):
             rival = done + 128 * part + tl.arange(0, 128)
             theirs = _load_ranks(keys, rival, length) - (rival < top).to(mine.dtype)  # wins a tie
             before += (theirs[None, :] < mine[:, None]).to(tl.int32)
         done += 512
     ties = (mine[None, :] == mine[:, None]) & (index[None, :] < index[:, None])
-    place = scene * slots + start + tl.sum(before, 1) + tl.sum(ties.to(tl.int32), 1)
+    place = first + start + tl.sum(before, 1) + tl.sum(ties.to(tl.int32), 1)
     if entries is None:
         tl.store(order + place, index, index < size)
     else:
-        tl.store(entries + place, (mine.to(tl.int64) << 32) | index)
+        tl.store(entries + place, (mine.to(tl.int64) << 32) | index, index < size)
 
 
 @Kernel
 def _merge(
     entries,
+    offsets,
     order,
+    clouds: tl.int32,
     size: tl.int32,
-    runs: tl.int32,
     RUN_BITS: tl.constexpr,
     BLOCK: tl.constexpr,
     AT_ONCE: tl.constexpr,
 ):
     """An entry's place is the number of lower ones, found by bisecting every run of its row."""
-    scene = (tl.program_id(0) * BLOCK >> RUN_BITS) // runs
-    entry = tl.load(entries + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK))[:, None]
+    scene, block = block_of(offsets, clouds, size, tl.program_id(0), BLOCK)
+    first, size, _, _ = extent_of(None, offsets, scene, size)
+    entries += first
+    index = block * BLOCK + tl.arange(0, BLOCK)
+    entry = tl.load(entries + index, index < size, 0)[:, None]
     lower = tl.zeros((BLOCK, AT_ONCE), tl.int32)
     done = 0
-    while done < runs:
-        run = done + tl.arange(0, AT_ONCE)[None, :]
-        start = (scene * runs + tl.minimum(run, runs - 1)) << RUN_BITS
+    while done < size:
+        start = done + (tl.arange(0, AT_ONCE)[None, :] << RUN_BITS)
         at = tl.broadcast_to(start, (BLOCK, AT_ONCE))
         for level in tl.static_range(RUN_BITS - 1, -1, -1):
-            at += tl.where(tl.load(entries + at + ((1 << level) - 1)) < entry, 1 << level, 0)
-        at += (tl.load(entries + at) < entry).to(tl.int32)
-        lower += tl.where(run < runs, at - start, 0)
-        done += AT_ONCE
-    place = tl.sum(lower, 1)
-    tl.store(order + scene * size + place, tl.reshape(entry, (BLOCK,)).to(tl.int32), place < size)
+            at += tl.where(_is_lower(entries, at + ((1 << level) - 1), size, entry), 1 << level, 0)
+        at += _is_lower(entries, at, size, entry).to(tl.int32)
+        lower += tl.minimum(at, size) - tl.minimum(start, size)
+        done += AT_ONCE << RUN_BITS
+    place = first + tl.sum(lower, 1)
+    tl.store(order + place, tl.reshape(entry, (BLOCK,)).to(tl.int32), index < size)
+
+
+@triton.jit
+def _is_lower(entries, at, size, entry):
+    """The last run goes on with copies of its highest entry."""
+    return tl.load(entries + tl.minimum(at, size - 1)) < entry

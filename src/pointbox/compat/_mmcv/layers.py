@@ -111,31 +111,19 @@ class QueryAndGroup(nn.Module):
 
         The result is in PyTorch's channels-last memory format, which convolutions read in place.
         """
-        _pointnet.expect("points_xyz", points_xyz, "B", "N", 3)
         if self.max_radius is None:
-            indices = _pointnet.nearest(points_xyz, center_xyz, self.sample_num)[1]
+            _pointnet.expect("points_xyz", points_xyz, "B", "N", "C")
+            indices = _pointnet.search(points_xyz, center_xyz, self.sample_num)[0].clamp_min_(0)
         else:
+            _pointnet.expect("points_xyz", points_xyz, "B", "N", 3)
             indices = _pointnet.ball(
                 points_xyz, center_xyz, self.max_radius, self.sample_num, self.min_radius
             )
         if self.uniform_sample:
             indices, distinct = _spread_evenly(indices)
-
-        # Joining the columns before they are gathered writes the large result once.
-        if features is not None:
-            rows = torch.cat([points_xyz, features.mT], 2) if self.use_xyz else features.mT
-        elif self.use_xyz:
-            rows = points_xyz
-        else:
-            raise ValueError("Without `use_xyz`, `features` are needed, got None.")
-        groups = pointbox.gather_points(rows.contiguous(), indices)
-        if self.use_xyz:
-            # Recording a change in place would cost the backward pass a copy of all the groups.
-            moving = points_xyz.requires_grad or center_xyz.requires_grad
-            offsets = (groups if moving else _pointnet.constant(groups)).narrow(3, 0, 3)
-            offsets.sub_(center_xyz.unsqueeze(2))
-            if self.normalize_xyz and self.max_radius:
-                offsets.div_(self.max_radius)
+        groups = self._group(
+            points_xyz, center_xyz, indices, None if features is None else features.mT
+        )
 
         results: list[Tensor] = [groups.permute(0, 3, 1, 2)]
         if self.return_grouped_xyz:
@@ -145,6 +133,22 @@ class QueryAndGroup(nn.Module):
         if self.return_grouped_idx:
             results.append(indices.int())
         return results[0] if len(results) == 1 else tuple(results)
+
+    def _group(self, xyz: Tensor, centres: Tensor, indices: Tensor, rows: Tensor | None) -> Tensor:
+        """``(B, M, S, 3 + C)`` from channels-last `rows`."""
+        if not self.use_xyz:
+            if rows is None:
+                raise ValueError("Without `use_xyz`, `features` are needed, got None.")
+            return pointbox.gather_points(rows.contiguous(), indices)
+        if xyz.shape[2] != 3:  # DGCNN's points are features
+            offsets = pointbox.gather_points(xyz, indices) - centres.unsqueeze(2)
+            if rows is None:
+                return offsets
+            return torch.cat([offsets, pointbox.gather_points(rows, indices)], 3)
+        scale = 1 / self.max_radius if self.normalize_xyz and self.max_radius else 1.0
+        groups = pointbox.group_points(xyz, centres, indices, rows, scale=scale)
+        dtype = xyz.dtype if rows is None else torch.promote_types(xyz.dtype, rows.dtype)
+        return _pointnet.cast(groups, dtype)
 
 
 def _spread_evenly(indices: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,7 @@ from torch import Tensor
 import pointbox
 
 from .. import _pointnet, _roiaware
-from .._buffers import add_gradient, fill, fill_kept, fill_nearest
+from .._buffers import add_gradient, fill, fill_kept, fill_nearest, fill_stacked_group
 from . import focal_loss, membership, overlap, points, suppression, voxels
 
 __all__ = [
@@ -116,7 +116,7 @@ group_points_forward, group_points_backward = gather_points_forward, gather_poin
 def stack_group_points_forward(
     features: T, counts: T, indices: T, index_counts: T, out: T, *_: int, **sizes: int
 ) -> None:
-    fill(out, _pointnet.stacked_group(features, counts, indices, index_counts))
+    fill_stacked_group(out, features, counts, indices, index_counts)
 
 
 def stack_group_points_backward(

@@ -54,8 +54,9 @@ def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool 
     """``(B, N, 3)`` and ``(B, M, 3)`` give ``(B, k, M)`` int32, nearest first.
 
     The centres are by default the points themselves. With `transposed`, both are channels-first.
+    Distances are measured in all columns, of which there may be any number.
     """
-    expect("xyz", xyz, "B", *((3, "N") if transposed else ("N", 3)))
+    expect("xyz", xyz, "B", *(("C", "N") if transposed else ("N", "C")))
     centres = xyz if center_xyz is None else center_xyz
     if transposed:
         xyz, centres = xyz.mT, centres.mT
@@ -92,8 +93,6 @@ def grouping_operation(
     With the counts, clouds lie end to end: ``(N, C)`` and ``(M, S)`` give ``(M, C, S)``.
     """
     if features_batch_cnt is not None and indices_batch_cnt is not None:
-        expect("features", features, "N", "C")
-        expect("indices", indices, "M", "S")
         return _pointnet.stacked_group(features, features_batch_cnt, indices, indices_batch_cnt)
     expect("features", features, "B", "C", "N")
     expect("indices", indices, "B", "M", "S")

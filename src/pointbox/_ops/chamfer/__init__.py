@@ -1,0 +1,1 @@
+"""The Chamfer distance between clouds."""

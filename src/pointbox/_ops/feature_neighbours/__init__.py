@@ -1,0 +1,1 @@
+"""Nearest neighbours in any number of columns."""

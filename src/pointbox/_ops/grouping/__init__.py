@@ -1,0 +1,1 @@
+"""Gathering each centre's neighbours into a group."""

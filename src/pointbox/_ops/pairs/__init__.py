@@ -1,0 +1,1 @@
+"""Every pair of a query and a point within a radius."""
