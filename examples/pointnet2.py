@@ -21,8 +21,7 @@ class SetAbstraction(nn.Module):
         picks = pointbox.furthest_point_sample(points, self.centres)
         centres = pointbox.gather_points(points, picks)
         groups = pointbox.ball_query(points, centres, self.radius, self.k).indices
-        offsets = pointbox.gather_points(points, groups) - centres[:, :, None]
-        grouped = torch.cat([offsets, pointbox.gather_points(features, groups)], dim=-1)
+        grouped = pointbox.group_points(points, centres, groups, features)
         return centres, self.mlp(grouped).amax(dim=2)
 
 

@@ -1,7 +1,7 @@
 """Runs code for padded batches on flat ones, in groups of clouds of about one size.
 
-No cloud is padded to more than twice its size, so time and memory follow the total. Reading the
-offsets waits for the device.
+Only tiny clouds are padded to over twice their size, so time and memory follow the total. Reading
+the offsets waits for the device.
 """
 
 from collections.abc import Iterator, Sequence
