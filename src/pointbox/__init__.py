@@ -21,7 +21,14 @@ from ._ops.sampling.spec import Samples, furthest_point_sample
 from ._ops.scatter.spec import Scattered, scatter_points
 from ._ops.sparse_conv.spec import sparse_conv
 from ._ops.sparse_pool.spec import sparse_max_pool
-from ._ops.suppression.spec import Kept, nms3d, nms3d_normal, nms3d_padded
+from ._ops.suppression.spec import (
+    Kept,
+    circle_nms,
+    circle_nms_padded,
+    nms3d,
+    nms3d_normal,
+    nms3d_padded,
+)
 from ._ops.voxels.spec import (
     HardVoxels,
     PaddedHardVoxels,
@@ -57,6 +64,8 @@ __all__ = [
     "boxes_iou_bev",
     "boxes_overlap_bev",
     "chamfer_distance",
+    "circle_nms",
+    "circle_nms_padded",
     "convert_boxes",
     "feature_knn",
     "furthest_feature_sample",

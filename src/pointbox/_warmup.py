@@ -87,6 +87,12 @@ def _call_box_operators(boxes: Array, scores: Array) -> None:
     for measure in (pointbox.boxes_overlap_bev, pointbox.boxes_iou_bev, pointbox.boxes_iou3d):
         measure(few, few)
         measure(few, few, aligned=True)
+    for aligned in (False, True):
+        for variant in ("giou", "diou"):
+            pointbox.boxes_iou_bev(few, few, aligned=aligned, variant=variant)
+            pointbox.boxes_iou3d(few, few, aligned=aligned, variant=variant)
+    pointbox.circle_nms(boxes, scores, 1.0)
+    pointbox.nms3d(boxes, scores, 0.5, score_threshold=0.1)
     for iou in ("bev", "3d", "normal"):
         pointbox.nms3d(boxes, scores, 0.5, iou=iou)
     pointbox.furthest_point_sample_with_dist(pointbox.boxes_iou_bev(few, few), 8)

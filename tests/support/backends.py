@@ -27,7 +27,7 @@ TRAITS = {
 }
 """What a test may ask of its back end, with ``@pytest.mark.needs(...)``."""
 
-TRIMMED = {"nms3d", "nms3d_normal", "voxelize", "hard_voxelize", "radius_pairs"}
+TRIMMED = {"nms3d", "nms3d_normal", "voxelize", "hard_voxelize", "radius_pairs", "circle_nms"}
 """The functions whose results' lengths depend on the data."""
 
 

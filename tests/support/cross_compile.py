@@ -88,6 +88,24 @@ def suppression(given):
 
 
 @calls
+def variants(given):
+    for aligned, variant in ((True, "giou"), (False, "diou")):
+        leaf = given.boxes.clone().requires_grad_()
+        measure = pointbox.boxes_iou3d if given.lengths is None else pointbox.boxes_iou_bev
+        measure(leaf, given.boxes, aligned=aligned, variant=variant).sum().backward()
+
+
+@calls
+def suppression_rules(given):
+    scores = given.boxes[..., 0]
+    options = {"labels": scores.long(), "lengths": given.lengths, "score_threshold": 0.1}
+    pointbox.nms3d_padded(given.boxes, scores, (0.5, 0.2), 10, **options)
+    pointbox.circle_nms_padded(
+        given.boxes, scores, 2 if given.lengths is None else [2], 10, **options
+    )
+
+
+@calls
 def neighbours(given):
     for cloud in (given.points, given.points.repeat(1, 4, 1)):
         pointbox.ball_query(cloud, given.points, 1.0, 32, lengths=given.lengths)

@@ -56,6 +56,10 @@ STEPS = {
     "all_boxes": lambda x: pointbox.points_in_boxes_all(x.points[0], x.boxes[0]),
     "pairwise": lambda x: pointbox.boxes_iou_bev(x.boxes, x.boxes + 0.125),
     "aligned": lambda x: pointbox.boxes_iou3d(x.boxes[0], x.boxes[0] + 0.125, aligned=True),
+    "giou": lambda x: pointbox.boxes_iou3d(x.boxes, x.boxes + 0.125, variant="giou"),
+    "circle": lambda x: pointbox.circle_nms_padded(
+        x.boxes, x.scores, {0: 1.0, 1: 3.0}, 5, labels=x.indices[..., 0] % 2, score_threshold=0.2
+    ),
     "suppress": lambda x: pointbox.nms3d_padded(
         x.boxes, x.scores, 0.3, x.boxes.shape[1], labels=x.indices[..., 0] % 2
     ),

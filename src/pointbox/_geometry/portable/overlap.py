@@ -18,7 +18,7 @@ _LEAST_TURN = 1e-30  # keeps the slope of every edge finite and above zero
 
 def measure_pairs(xp: Any, a: Array, b: Array, measure: str) -> Array:
     """The ``"area"``, ``"bev"`` IoU or ``"3d"`` IoU of boxes that broadcast against each other."""
-    size_a, size_b = _size(xp, a, measure), _size(xp, b, measure)
+    size_a, size_b = size_of(xp, a, measure), size_of(xp, b, measure)
     shared = _shared_area(xp, a, b)
     if measure == "3d":
         height = (a[..., 5] + b[..., 5]) * 0.5 - abs(a[..., 2] - b[..., 2])
@@ -32,7 +32,7 @@ def measure_pairs(xp: Any, a: Array, b: Array, measure: str) -> Array:
     return shared / xp.where(union > 0, union, 1.0)
 
 
-def _size(xp: Any, boxes: Array, measure: str) -> Array:
+def size_of(xp: Any, boxes: Array, measure: str) -> Array:
     """Area or volume: 0 for an empty box, and NaN for a non-finite one."""
     sides = at_least(xp, boxes[..., 3:6], 0.0)
     size = sides[..., 0] * sides[..., 1]
@@ -59,7 +59,7 @@ def _shared_area(xp: Any, a: Array, b: Array) -> Array:
     x, y = dx * frame_cos + dy * frame_sin, dy * frame_cos - dx * frame_sin
 
     # Mirror the plane so that the larger box is turned by 0 to 90 degrees.
-    cos, sin = _turn(xp, *smaller_first(a[..., 6], b[..., 6]))
+    cos, sin = turn_between(xp, *smaller_first(a[..., 6], b[..., 6]))
     y = xp.where((cos < 0) != (sin < 0), -y, y)
     cos, sin = at_least(xp, abs(cos), _LEAST_TURN), at_least(xp, abs(sin), _LEAST_TURN)
 
@@ -90,7 +90,7 @@ def _shared_area(xp: Any, a: Array, b: Array) -> Array:
     return xp.where(meet, area, 0.0)
 
 
-def _turn(xp: Any, start: Array, end: Array) -> tuple[Array, Array]:
+def turn_between(xp: Any, start: Array, end: Array) -> tuple[Array, Array]:
     """The cosine and sine of ``end - start``, with the digits that subtracting would round off.
 
     Thin boxes whose yaws differ by about pi, or by many turns, need them. This is Knuth's two-sum.

@@ -21,6 +21,7 @@ from ..._runtime.cpu.jit import Strided, inline, kernel, unsigned
 from ..._runtime.cpu.simd import LANES, load, store
 from ..._runtime.cpu.threads import rows_per_job, spread, threads_for
 from .gradient_cpu import overlap_boxes_backward as overlap_boxes_backward
+from .variants_cpu import subtract_penalties, write_gradients
 
 # Columns culled into one bit mask. The loop over a mask's bits ends in a mispredicted branch, so
 # masks are as wide as an integer.
@@ -64,6 +65,22 @@ def overlap_boxes(a: Array, b: Array, measure: str, aligned: bool, result: Array
         _measure_blocks(counter, height, frames, circles, kind, near, values, result)
 
     spread(blocks, threads)
+
+
+def overlap_variant(
+    a: Array, b: Array, measure: str, aligned: bool, variant: str, result: Array
+) -> None:
+    overlap_boxes(a, b, measure, aligned, result)
+    subtract_penalties(a, b, measure, aligned, variant, result)
+
+
+def overlap_variant_backward(
+    upstream: Array, a: Array, b: Array, measure: str, aligned: bool, variant: str, *results: Array
+) -> None:
+    iou = np.empty(upstream.shape, a.dtype)
+    if iou.size:
+        overlap_boxes(a, b, measure, aligned, iou)
+    write_gradients(upstream, a, b, measure, aligned, variant, iou, *results)
 
 
 @kernel

@@ -4,6 +4,7 @@ In a table, a warp takes 32 columns and a strip of rows, and a lane one column. 
 thread each.
 """
 
+import triton
 import triton.language as tl
 from torch import Tensor
 
@@ -11,6 +12,8 @@ from ..._geometry.gpu.boxes import circles_meet, load_box, measure, take_lowest,
 from ..._runtime.gpu.jit import Kernel, ceil_div
 from ..._runtime.gpu.lanes import anywhere, nan_like
 from .gradient_gpu import overlap_boxes_backward as overlap_boxes_backward
+from .gradient_gpu import overlap_variant_backward as overlap_variant_backward
+from .variants_gpu import both_solid, penalty
 
 # Tall strips share the columns' trigonometry; short ones spread a small table over the chip. So
 # many warps fill a large GPU many times, and once.
@@ -19,18 +22,25 @@ _ALIGNED_BLOCK = 128  # a pair for each thread
 
 
 def overlap_boxes(a: Tensor, b: Tensor, measure: str, aligned: bool, out: Tensor) -> None:
+    overlap_variant(a, b, measure, aligned, "iou", out)
+
+
+def overlap_variant(
+    a: Tensor, b: Tensor, measure: str, aligned: bool, variant: str, out: Tensor
+) -> None:
     a, b = a.contiguous(), b.contiguous()
     (batch, rows, a_width), (_, columns, b_width) = a.shape, b.shape
     if aligned:
         pairs = batch * rows
         programs = ceil_div(pairs, _ALIGNED_BLOCK)
-        _aligned(programs, a, b, out, pairs, a_width, b_width, measure, _ALIGNED_BLOCK)
+        _aligned(programs, a, b, out, pairs, a_width, b_width, measure, variant, _ALIGNED_BLOCK)
         return
     across = batch * ceil_div(columns, 32)
     lines = across * rows
     strip = 32 * ceil_div(lines, 32 * _WARPS) if lines > _WARPS else 1 + lines // _FEW_WARPS
     programs = across * ceil_div(rows, strip)
-    _pairwise(programs, a, b, out, rows, columns, a_width, b_width, strip, measure, num_warps=1)
+    sizes = rows, columns, a_width, b_width, strip
+    _pairwise(programs, a, b, out, *sizes, measure, variant, num_warps=1)
 
 
 @Kernel
@@ -44,8 +54,10 @@ def _pairwise(
     b_width: tl.int64,
     strip: tl.int32,
     MEASURE: tl.constexpr,
+    VARIANT: tl.constexpr,
 ):
-    """Fill 32 x 32 squares with 0. Then each lane clips the boxes near its own, one by one."""
+    """Fill 32 x 32 squares with the least value. Then each lane takes the boxes near its own."""
+    LEAST: tl.constexpr = 0 if VARIANT == "iou" else -1
     lane = tl.arange(0, 32)
     across, down = tl.cdiv(columns, 32), tl.cdiv(rows, strip)
     column = tl.program_id(0) % across * 32 + lane
@@ -62,18 +74,22 @@ def _pairwise(
         theirs, reach, broken = load_box(
             a + (scene * rows + top + lane) * a_width, present, MEASURE
         )
-        near = words(circles_meet(theirs, reach, mine, my_reach))
+        if VARIANT == "iou":
+            near = words(circles_meet(theirs, reach, mine, my_reach))
+        else:
+            near = words(both_solid(reach, my_reach))
         cells = out + (scene * rows + top) * columns + column
         tl.store(
             cells[None, :] + lane[:, None].to(tl.int64) * columns,
-            tl.where(broken[:, None] | my_broken[None, :], nan_like(reach), 0),
+            tl.where(broken[:, None] | my_broken[None, :], nan_like(reach), LEAST),
             present[:, None] & (column < columns)[None, :],
         )
         tl.debug_barrier()
         others = turn(theirs)
         while anywhere(near != 0):
             other, row = take_lowest(others, near)
-            tl.store(cells + row.to(tl.int64) * columns, measure(other, turned, MEASURE), near != 0)
+            cell = cells + row.to(tl.int64) * columns
+            tl.store(cell, _value(other, turned, MEASURE, VARIANT), near != 0)
             near &= near - 1
         top += 32
 
@@ -87,10 +103,22 @@ def _aligned(
     a_width: tl.int64,
     b_width: tl.int64,
     MEASURE: tl.constexpr,
+    VARIANT: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
+    LEAST: tl.constexpr = 0 if VARIANT == "iou" else -1
     pair = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     box_a, reach_a, broken_a = load_box(a + pair * a_width, pair < pairs, MEASURE)
     box_b, reach_b, broken_b = load_box(b + pair * b_width, pair < pairs, MEASURE)
-    value = tl.where(reach_a + reach_b >= 0, measure(turn(box_a), turn(box_b), MEASURE), 0)
+    value = tl.where(
+        reach_a + reach_b >= 0, _value(turn(box_a), turn(box_b), MEASURE, VARIANT), LEAST
+    )
     tl.store(out + pair, tl.where(broken_a | broken_b, nan_like(value), value), pair < pairs)
+
+
+@triton.jit
+def _value(a, b, MEASURE: tl.constexpr, VARIANT: tl.constexpr):
+    value = measure(a, b, MEASURE)
+    if VARIANT != "iou":
+        value -= penalty(a, b, value, MEASURE, VARIANT)[0]
+    return value

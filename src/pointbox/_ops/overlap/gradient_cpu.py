@@ -47,7 +47,7 @@ def overlap_boxes_backward(
     b_gradient: Array,
 ) -> None:
     kind, tie = MEASURES[measure], TIE_FLOAT64 if a.dtype == np.float64 else TIE_FLOAT32
-    frames_a, frames_b = _frames(a, kind), _frames(b, kind)
+    frames_a, frames_b = frames_of(a, kind), frames_of(b, kind)
 
     def side(weights: Array, mine: _Set, theirs: _Set, gradient: Array) -> None:
         def work(counter: Array) -> None:
@@ -64,7 +64,7 @@ def overlap_boxes_backward(
     )
 
 
-def _frames(boxes: Array, measure: int) -> _Set:
+def frames_of(boxes: Array, measure: int) -> _Set:
     """Each box's frame, and its circle as x, y and radius, with room to read a vector too far."""
     batch, size, _ = boxes.shape
     frames, circles = np.empty((batch, size, FRAME)), np.zeros((batch, 3, size + LANES))
@@ -167,7 +167,7 @@ def _add_pairs(
         rise = convert(box[Z] - other[Z], like)
         height = minimum(0.5 * (tall + other_tall) - abs(rise), minimum(tall, other_tall))
         room, slack = 0.5 * (other_tall - tall), tie * (tall + other_tall)
-        top, bottom = _share(room - rise, slack), _share(room + rise, slack)
+        top, bottom = share_inside(room - rise, slack), share_inside(room + rise, slack)
         by_z, by_dz = area * (top - bottom), area * (top + bottom) * 0.5
     by_dx, by_dy = (front + rear) * 0.5 * height, (left + right) * 0.5 * height
     shared, scale = area * height, load(slopes, (7, 0))
@@ -210,13 +210,13 @@ def _slab(
 ) -> tuple[Vector, Vector, Vector]:
     """From which t to which ``middle + t * speed`` is within ±`half`, and how much that counts."""
     parallel = abs(speed) < tie
-    share = where(parallel, _share(half - abs(middle), slack), 1)
+    share = where(parallel, share_inside(half - abs(middle), slack), 1)
     middle = where(parallel, 0, where(speed < 0, -middle, middle))
     pace = where(parallel, 1e30, 1 / abs(speed))
     return (-half - middle) * pace, (half - middle) * pace, share
 
 
 @inline
-def _share(depth: Vector, slack: Vector) -> Vector:
+def share_inside(depth: Vector, slack: Vector) -> Vector:
     """1 for a face that is inside the other box by `depth`, 0 if outside, and a half if on it."""
     return where(abs(depth) <= slack, 0.5, where(depth > 0, convert(splat(1.0), depth), 0))

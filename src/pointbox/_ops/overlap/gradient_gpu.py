@@ -12,9 +12,7 @@ from torch import Tensor
 from ..._geometry.gpu.boxes import circles_meet, load_box, measure, take_lowest, turn, words
 from ..._runtime.gpu.jit import Kernel, ceil_div
 from ..._runtime.gpu.lanes import anywhere, clamp
-from .gradient_portable import TIE_FLOAT32, TIE_FLOAT64
-
-_TIE_FLOAT32, _TIE_FLOAT64 = tl.constexpr(TIE_FLOAT32), tl.constexpr(TIE_FLOAT64)
+from .variants_gpu import both_solid, penalty, share_inside, tie_of
 
 # The other set is cut into strips until there are this many warps. More fill the chip better, and
 # leave more partial sums to add up.
@@ -23,11 +21,18 @@ _ALIGNED_BLOCK = 128  # a box for each thread
 
 
 def overlap_boxes_backward(
+    upstream: Tensor, a: Tensor, b: Tensor, measure: str, aligned: bool, *results: Tensor
+) -> None:
+    overlap_variant_backward(upstream, a, b, measure, aligned, "iou", *results)
+
+
+def overlap_variant_backward(
     upstream: Tensor,
     a: Tensor,
     b: Tensor,
     measure: str,
     aligned: bool,
+    variant: str,
     a_gradient: Tensor,
     b_gradient: Tensor,
 ) -> None:
@@ -37,15 +42,16 @@ def overlap_boxes_backward(
         batch, rows, a_width = a.shape
         _aligned(
             *(2 * ceil_div(batch * rows, _ALIGNED_BLOCK), upstream, a, b, a_gradient, b_gradient),
-            *(batch * rows, rows, a_width, b.shape[2], *upstream.stride(), measure, _ALIGNED_BLOCK),
+            *(batch * rows, rows, a_width, b.shape[2], *upstream.stride()),
+            *(measure, variant, _ALIGNED_BLOCK),
         )
     else:
-        _sum_over_others(upstream, a, b, measure, a_gradient)
-        _sum_over_others(upstream.mT, b, a, measure, b_gradient)
+        _sum_over_others(upstream, a, b, measure, variant, a_gradient)
+        _sum_over_others(upstream.mT, b, a, measure, variant, b_gradient)
 
 
 def _sum_over_others(
-    upstream: Tensor, boxes: Tensor, others: Tensor, measure: str, gradient: Tensor
+    upstream: Tensor, boxes: Tensor, others: Tensor, measure: str, variant: str, gradient: Tensor
 ) -> None:
     (batch, rows, width), (_, columns, other_width) = boxes.shape, others.shape
     if rows == 0 or columns == 0:
@@ -57,7 +63,7 @@ def _sum_over_others(
     sums = gradient if strips == 1 else gradient.new_empty((strips, *gradient.shape))
     _pairwise(
         *(strips * down, upstream, boxes, others, sums),
-        *(batch, rows, columns, strip, width, other_width, *upstream.stride(), measure),
+        *(batch, rows, columns, strip, width, other_width, *upstream.stride(), measure, variant),
         num_warps=1,
     )
     if strips > 1:
@@ -80,6 +86,7 @@ def _pairwise(
     row_stride: tl.int64,
     column_stride: tl.int64,
     MEASURE: tl.constexpr,
+    VARIANT: tl.constexpr,
 ):
     """Each lane owns a box, and sums over the boxes near it in one strip of the others."""
     lane = tl.arange(0, 32)
@@ -98,7 +105,10 @@ def _pairwise(
         theirs, reach, _broken = load_box(
             others + (scene * columns + first + lane) * other_width, first + lane < end, MEASURE
         )
-        near = words(circles_meet(theirs, reach, mine, my_reach))
+        if VARIANT == "iou":
+            near = words(circles_meet(theirs, reach, mine, my_reach))
+        else:
+            near = words(both_solid(reach, my_reach))
         if anywhere(near != 0):
             candidates = turn(theirs)
             while anywhere(near != 0):
@@ -106,7 +116,7 @@ def _pairwise(
                 weight = tl.load(
                     upstream + (first + column).to(tl.int64) * column_stride, near != 0
                 )
-                total = _add(total, _gradient(weight, turned, other, near != 0, MEASURE))
+                total = _add(total, _gradient(weight, turned, other, near != 0, MEASURE, VARIANT))
                 near &= near - 1
         first += 32
     sums += ((tl.program_id(0) // down).to(tl.int64) * rows + row) * width
@@ -127,6 +137,7 @@ def _aligned(
     scene_stride: tl.int64,
     row_stride: tl.int64,
     MEASURE: tl.constexpr,
+    VARIANT: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
     """Even programs serve `a`, and odd ones `b`."""
@@ -139,7 +150,7 @@ def _aligned(
     box, reach, _ = load_box(boxes + pair * width, present, MEASURE)
     other, other_reach, _ = load_box(others + pair * other_width, present, MEASURE)
     weight = tl.load(upstream + pair // rows * scene_stride + pair % rows * row_stride, present)
-    values = _gradient(weight, turn(box), turn(other), reach + other_reach >= 0, MEASURE)
+    values = _gradient(weight, turn(box), turn(other), reach + other_reach >= 0, MEASURE, VARIANT)
     _store(gradient + pair * width, values, width, present)
 
 
@@ -160,10 +171,33 @@ def _store(row, values, width, present):
 
 
 @triton.jit
-def _gradient(weight, box, other, solid, MEASURE: tl.constexpr):
-    """`weight` times the measure's derivatives by the columns of `box`. Both boxes are turned."""
+def _gradient(weight, box, other, solid, MEASURE: tl.constexpr, VARIANT: tl.constexpr):
+    """`weight` times the value's derivatives by the columns of `box`. Both boxes are turned."""
+    if VARIANT == "iou":
+        return _of_overlap(weight, box, other, solid, MEASURE)
+    else:
+        _, by_iou, slopes = penalty(box, other, measure(box, other, MEASURE), MEASURE, VARIANT)
+        through_iou = _of_overlap(weight * (1 - by_iou), box, other, solid, MEASURE)
+        return _add(through_iou, _scaled(slopes, -weight, solid))
+
+
+@triton.jit
+def _scaled(slopes, scale, chosen):
+    return (
+        tl.where(chosen, scale * slopes[0], 0),
+        tl.where(chosen, scale * slopes[1], 0),
+        tl.where(chosen, scale * slopes[2], 0),
+        tl.where(chosen, scale * slopes[3], 0),
+        tl.where(chosen, scale * slopes[4], 0),
+        tl.where(chosen, scale * slopes[5], 0),
+        tl.where(chosen, scale * slopes[6], 0),
+    )
+
+
+@triton.jit
+def _of_overlap(weight, box, other, solid, MEASURE: tl.constexpr):
     dtype = box.x.dtype
-    tie = tl.full((), _TIE_FLOAT64 if dtype == tl.float64 else _TIE_FLOAT32, dtype)
+    tie = tie_of(box.x)
     w, h, p, q = box.half_x, box.half_y, other.half_x, other.half_y
 
     # The centre and heading of `box` in the frame of `other`, which is [-p, p] x [-q, q] there.
@@ -186,7 +220,7 @@ def _gradient(weight, box, other, solid, MEASURE: tl.constexpr):
         tall, other_tall, rise = 2 * box.half_z, 2 * other.half_z, box.z - other.z
         height = tl.minimum(box.half_z + other.half_z - tl.abs(rise), tl.minimum(tall, other_tall))
         room, slack = other.half_z - box.half_z, tie * (tall + other_tall)
-        top, bottom = _share(room - rise, slack), _share(room + rise, slack)
+        top, bottom = share_inside(room - rise, slack), share_inside(room + rise, slack)
         by_z, by_dz = area * (top - bottom), area * (top + bottom) * 0.5
     by_dx, by_dy = (front + rear) * 0.5 * height, (left + right) * 0.5 * height
     shared = area * height
@@ -204,16 +238,7 @@ def _gradient(weight, box, other, solid, MEASURE: tl.constexpr):
     cos, sin = box.cos.to(dtype), box.sin.to(dtype)
     by_yaw = ((front_swept + left_swept) + (rear_swept + right_swept)) * height
     by_x, by_y = along * cos - across * sin, along * sin + across * cos
-    meet = solid & (shared > 0)
-    return (
-        tl.where(meet, scale * by_x, 0),
-        tl.where(meet, scale * by_y, 0),
-        tl.where(meet, scale * by_z, 0),
-        tl.where(meet, scale * by_dx, 0),
-        tl.where(meet, scale * by_dy, 0),
-        tl.where(meet, scale * by_dz, 0),
-        tl.where(meet, scale * by_yaw, 0),
-    )
+    return _scaled((by_x, by_y, by_z, by_dx, by_dy, by_dz, by_yaw), scale, solid & (shared > 0))
 
 
 @triton.jit
@@ -232,13 +257,7 @@ def _edge(normal_x, normal_y, distance, half, frame):
 def _slab(middle, speed, half, tie, slack):
     """From which t to which ``middle + t * speed`` is within ±`half`, and how much that counts."""
     parallel = tl.abs(speed) < tie
-    share = tl.where(parallel, _share(half - tl.abs(middle), slack), 1)
+    share = tl.where(parallel, share_inside(half - tl.abs(middle), slack), 1)
     middle = tl.where(parallel, 0, tl.where(speed < 0, -middle, middle))
     pace = tl.where(parallel, 1e30, 1 / tl.abs(speed))
     return (-half - middle) * pace, (half - middle) * pace, share
-
-
-@triton.jit
-def _share(depth, slack):
-    """1 for a face that is inside the other box by `depth`, 0 if outside, and a half if on it."""
-    return tl.where(tl.abs(depth) <= slack, 0.5, (depth > 0).to(depth.dtype))

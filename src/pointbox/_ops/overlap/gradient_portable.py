@@ -5,6 +5,8 @@ inside the other box. An edge that lies on one of the other box's counts half, w
 the derivatives on either side. Differentiating the forward sum instead is wrong at equal yaws.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ..._core.operator import Array
@@ -24,21 +26,41 @@ def overlap_boxes_backward(
     a_gradient: Array,
     b_gradient: Array,
 ) -> None:
+    of_pairs = partial(gradients, namespace(a), measure=measure)
+    sum_gradients(of_pairs, upstream, a, b, aligned, a_gradient, b_gradient)
+
+
+def pairs_in(chunk: tuple[slice, ...], a: Array, b: Array) -> tuple[Array, Array]:
+    """The boxes of a chunk of aligned pairs or of a table, which broadcast against each other."""
+    if len(chunk) == 2:
+        return a[chunk], b[chunk]
+    scenes, rows, columns = chunk
+    return a[scenes, rows, None], b[scenes, None, columns]
+
+
+def sum_gradients(
+    of_pairs: Callable[[Array, Array, Array], list[Array]],
+    upstream: Array,
+    a: Array,
+    b: Array,
+    aligned: bool,
+    a_gradient: Array,
+    b_gradient: Array,
+) -> None:
+    """Fill both gradients with the sums of ``of_pairs(upstream, a, b)``, a chunk at a time."""
     xp = namespace(a)
     a_gradient[...], b_gradient[...] = 0, 0
     for chunk in chunks(a, upstream.shape, 2 * PAIR_COST):
+        of_a, of_b = of_pairs(upstream[chunk], *pairs_in(chunk, a, b))
         if aligned:
-            of_a, of_b = _gradients(xp, upstream[chunk], a[chunk], b[chunk], measure)
             a_gradient[chunk][..., :7], b_gradient[chunk][..., :7] = of_a, of_b
         else:
             scenes, rows, columns = chunk
-            pairs = a[scenes, rows, None], b[scenes, None, columns]
-            of_a, of_b = _gradients(xp, upstream[chunk], *pairs, measure)
             a_gradient[scenes, rows, :7] += xp.sum(of_a, axis=2)
             b_gradient[scenes, columns, :7] += xp.sum(of_b, axis=1)
 
 
-def _gradients(xp: Any, upstream: Array, a: Array, b: Array, measure: str) -> list[Array]:
+def gradients(xp: Any, upstream: Array, a: Array, b: Array, measure: str) -> list[Array]:
     """Each pair's share of both gradients, ``(..., 7)``. Pairs that do not overlap have none."""
     area = measure_pairs(xp, a, b, "area")
     meet = (measure_pairs(xp, a, b, measure) if measure == "3d" else area) > 0
@@ -85,7 +107,7 @@ def _slopes(xp: Any, box: Array, other: Array, area: Array, measure: str) -> Arr
         tall, other_tall, rise = box[..., 5], other[..., 5], box[..., 2] - other[..., 2]
         height = xp.minimum((tall + other_tall) * 0.5 - abs(rise), xp.minimum(tall, other_tall))
         room, slack = (other_tall - tall) * 0.5, tie * (tall + other_tall)
-        top, bottom = _share(xp, room - rise, slack), _share(xp, room + rise, slack)
+        top, bottom = share_inside(xp, room - rise, slack), share_inside(xp, room + rise, slack)
         slopes = [slope * height for slope in slopes]
         slopes[2], slopes[5] = area * (top - bottom), area * (top + bottom) * 0.5
         growth = [2 * h * tall, 2 * w * tall, size]
@@ -102,12 +124,12 @@ def _slab(
 ) -> tuple[Array, Array, Array]:
     """From which t to which ``middle + t * speed`` is within ±`half`, and how much that counts."""
     parallel = abs(speed) < tie
-    share = xp.where(parallel, _share(xp, half - abs(middle), slack), 1.0)
+    share = xp.where(parallel, share_inside(xp, half - abs(middle), slack), 1.0)
     middle = xp.where(parallel, 0.0, xp.where(speed < 0, -middle, middle))
     speed = xp.where(parallel, 1e-30, abs(speed))
     return (-half - middle) / speed, (half - middle) / speed, share
 
 
-def _share(xp: Any, depth: Array, slack: Array) -> Array:
+def share_inside(xp: Any, depth: Array, slack: Array) -> Array:
     """1 for a face that is inside the other box by `depth`, 0 if outside, and a half if on it."""
     return xp.where(abs(depth) <= slack, 0.5, xp.astype(depth > 0, depth.dtype))

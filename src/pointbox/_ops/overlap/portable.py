@@ -4,14 +4,12 @@ from ..._core.operator import Array
 from ..._geometry.portable.overlap import PAIR_COST, measure_pairs
 from ..._primitives.portable.arrays import chunks, namespace
 from .gradient_portable import overlap_boxes_backward as overlap_boxes_backward
+from .gradient_portable import pairs_in
+from .variants_portable import overlap_variant as overlap_variant
+from .variants_portable import overlap_variant_backward as overlap_variant_backward
 
 
 def overlap_boxes(a: Array, b: Array, measure: str, aligned: bool, result: Array) -> None:
     xp = namespace(a)
     for chunk in chunks(a, result.shape, PAIR_COST):
-        if aligned:
-            pairs = a[chunk], b[chunk]
-        else:
-            scenes, rows, columns = chunk
-            pairs = a[scenes, rows, None], b[scenes, None, columns]
-        result[chunk] = measure_pairs(xp, *pairs, measure)
+        result[chunk] = measure_pairs(xp, *pairs_in(chunk, a, b), measure)

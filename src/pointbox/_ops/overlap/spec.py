@@ -1,4 +1,4 @@
-"""Box overlap: the public functions and their operator."""
+"""Box overlap: the public functions and their operators."""
 
 from collections.abc import Sequence
 
@@ -34,7 +34,9 @@ def boxes_overlap_bev(a: Input[ArrayT], b: Array, *, aligned: bool = False) -> A
 
 
 @planned
-def boxes_iou_bev(a: Input[ArrayT], b: Array, *, aligned: bool = False) -> ArrayT:
+def boxes_iou_bev(
+    a: Input[ArrayT], b: Array, *, aligned: bool = False, variant: str = "iou"
+) -> ArrayT:
     """Measure intersection over union, seen from above.
 
     Gradients reach ``a`` and ``b``, as in `boxes_overlap_bev`.
@@ -43,20 +45,29 @@ def boxes_iou_bev(a: Input[ArrayT], b: Array, *, aligned: bool = False) -> Array
         a: ``(B, M, 7)`` or ``(M, 7)`` as x, y, z, dx, dy, dz, yaw. z and dz are ignored.
         b: ``(B, K, 7)`` likewise.
         aligned: Compare each box of ``a`` only with the box of ``b`` in the same row.
+        variant: ``"iou"``, or one of two that still tell disjoint boxes apart, for a loss or a
+            tracker. ``"giou"`` subtracts the share of the footprints' convex hull that
+            neither box fills. ``"diou"`` subtracts the squared distance between the centres, over
+            the squared diagonal of the box with a yaw of 0 around both.
 
     Returns:
         ``(B, M, K)`` values from 0 to 1, or ``(B, M)`` with ``aligned``. Disjoint and empty boxes
-        give exactly 0, and non-finite ones NaN.
+        give exactly 0, and non-finite ones NaN. GIoU and DIoU are from -1 to 1, and -1 for an
+        empty box.
 
     Example:
         >>> boxes_iou_bev([[0, 0, 0, 3, 2, 1, 0]], [[1, 0, 5, 3, 2, 1, 0]]).tolist()
         [[0.5]]
+        >>> boxes_iou_bev([[0, 0, 0, 2, 2, 1, 0]], [[6, 0, 0, 2, 2, 1, 0]], variant="giou").tolist()
+        [[-0.5]]
     """
-    return _measure(a, b, "bev", aligned)
+    return _measure(a, b, "bev", aligned, variant)
 
 
 @planned
-def boxes_iou3d(a: Input[ArrayT], b: Array, *, aligned: bool = False) -> ArrayT:
+def boxes_iou3d(
+    a: Input[ArrayT], b: Array, *, aligned: bool = False, variant: str = "iou"
+) -> ArrayT:
     """Measure intersection over union of the boxes' volumes.
 
     Gradients reach ``a`` and ``b``, as in `boxes_overlap_bev`.
@@ -65,25 +76,30 @@ def boxes_iou3d(a: Input[ArrayT], b: Array, *, aligned: bool = False) -> ArrayT:
         a: ``(B, M, 7)`` or ``(M, 7)`` as x, y, z, dx, dy, dz, yaw, with z at the centre.
         b: ``(B, K, 7)`` likewise.
         aligned: Compare each box of ``a`` only with the box of ``b`` in the same row.
+        variant: ``"iou"``, ``"giou"`` or ``"diou"``, as in `boxes_iou_bev`. GIoU's hull is that of
+            the footprints times the height that both span. DIoU's lengths are in 3D.
 
     Returns:
         ``(B, M, K)`` values from 0 to 1, or ``(B, M)`` with ``aligned``. Disjoint and empty boxes
-        give exactly 0, and non-finite ones NaN.
+        give exactly 0, and non-finite ones NaN. GIoU and DIoU are from -1 to 1, and -1 for an
+        empty box.
 
     Example:
         >>> boxes_iou3d([[0, 0, 0, 4, 2, 3, 0]], [[0, 0, 1, 4, 2, 3, 0]]).tolist()
         [[0.5]]
     """
-    return _measure(a, b, "3d", aligned)
+    return _measure(a, b, "3d", aligned, variant)
 
 
-def _measure(a: Array, b: Array, measure: str, aligned: bool) -> Array:
+def _measure(a: Array, b: Array, measure: str, aligned: bool, variant: str = "iou") -> Array:
     call = Call()
     a, b = call.boxes("a", a), call.boxes("b", b)
     aligned = checks.flag("aligned", aligned)
     if aligned:
         call.same_rows("b", b, "a", a)
-    return call.run(overlap_boxes, *call.geometry(a, b), measure, aligned)[0]
+    if checks.choice("variant", variant, ("iou", "giou", "diou")) == "iou":
+        return call.run(overlap_boxes, *call.geometry(a, b), measure, aligned)[0]
+    return call.run(overlap_variant, *call.geometry(a, b), measure, aligned, variant)[0]
 
 
 @Operator
@@ -104,3 +120,22 @@ def overlap_boxes_backward(
 @overlap_boxes.differentiate
 def _gradient(backward: Backward) -> Sequence[Array]:
     return backward.run(overlap_boxes_backward, backward.upstream[0], *backward.arguments)
+
+
+@Operator
+def overlap_variant(a: Array, b: Array, measure: str, aligned: bool, variant: str) -> tuple[Result]:
+    """The ``"giou"`` or ``"diou"``, in ``"bev"`` or ``"3d"``."""
+    return (overlap_boxes.results(a, b, measure, aligned)[0],)
+
+
+@Operator
+def overlap_variant_backward(
+    upstream: Array, a: Array, b: Array, measure: str, aligned: bool, variant: str
+) -> tuple[Result, Result]:
+    """The gradients of `a` and `b`, from that of the variant."""
+    return (a.shape, a.dtype), (b.shape, b.dtype)
+
+
+@overlap_variant.differentiate
+def _variant_gradient(backward: Backward) -> Sequence[Array]:
+    return backward.run(overlap_variant_backward, backward.upstream[0], *backward.arguments)

@@ -1,66 +1,15 @@
-"""Non-maximum suppression on a CPU: each kept box strikes out the undecided boxes near it.
-
-An IoU above t needs the centres within ``(1 - t) * (ra + rb)``, r being half diagonals: a part
-that fills the fraction t of a rectangle has its centroid within 1 - t of the half sizes, and the
-intersection is such a part of both boxes. The same holds along z. So each box has a reach, and the
-boxes go into tiles whose bounds cover their reaches.
-
-The IoU is also at most the ratio of the sizes, so size is a fourth axis of those bounds. Boxes of
-very different widths go into different tiles, or a few wide ones would stretch them all.
-"""
-
-from typing import NamedTuple
+"""Non-maximum suppression on a CPU. A job is a scene, and greedy_cpu.py has its steps."""
 
 import numpy as np
 
 from ..._core.operator import Array
-from ..._geometry.cpu import tiles as tiles_cpu
-from ..._geometry.cpu.boxes import (
-    FRAME,
-    HALF_X,
-    HALF_Y,
-    HALF_Z,
-    MEASURES,
-    VOLUME,
-    gather_frames,
-    is_solid,
-    measure_pairs,
-    repeat_frame,
-    write_frame,
-)
+from ..._geometry.cpu.boxes import MEASURES
 from ..._geometry.cpu.tiles import TILE, Tiles
 from ..._runtime.cpu import simd
-from ..._runtime.cpu.jit import (
-    Strided,
-    helper,
-    inline,
-    kernel,
-    length_of,
-    optional,
-    signed,
-    unsigned,
-)
-from ..._runtime.cpu.simd import LANES, load, maximum, minimum, store
+from ..._runtime.cpu.jit import Strided, kernel, length_of, optional
 from ..._runtime.cpu.threads import spread, threads_for
-
-# The bounds on the IoU give way by this much, more than its rounding error.
-_SLACK = 1e-4
-# Boxes share tiles if their widths are within this factor, as those of people and lorries are.
-_ALIKE = 32
-# Rows of `_Scene.traits`.
-_REACH, _REACH_Z, _SIZE = range(3)
-_NO_LABELS = np.empty((0, 0), np.int64)
-
-
-class _Scene(NamedTuple):
-    """Scratch space for one scene. A box's slot is its place in the tiles."""
-
-    frames: Array  # by slot
-    traits: Array  # (3, slots): the reach across and along z, and the area or volume
-    labels: Array  # by slot, or empty
-    undecided: Array  # by tile, with a bit for each slot
-    slots: Array  # by box; -1 for an empty or non-finite one
-    near: Array  # (2, slots): the tiles near a box, and the boxes
+from .greedy_cpu import NO_LABELS, Scene, allocate, arrange, decide, rank, strike_out
+from .rules_cpu import suppress_by_rules as suppress_by_rules
 
 
 def suppress_boxes(
@@ -75,22 +24,14 @@ def suppress_boxes(
     count: Array,
 ) -> None:
     batch, size, _ = boxes.shape
-    real, room = boxes.dtype, size + TILE
+    real = boxes.dtype
     score_bits = scores.view(f"i{real.itemsize}")
-    labels = _NO_LABELS if labels is None else labels
+    labels = NO_LABELS if labels is None else labels
     arguments = (labels, optional(lengths), float(real.type(threshold)), MEASURES[iou])
 
     def work(counter: Array) -> None:
-        scene = _Scene(
-            np.empty((room, FRAME)),
-            np.empty((3, room), real),
-            np.empty(room if len(labels) else 0, np.int64),
-            np.empty(room // TILE, np.int64),
-            np.empty(size, np.int32),
-            np.empty((2, room + 256), np.int32),
-        )
-        tiles, ranks = tiles_cpu.allocate(size, real), np.empty((2, 2, size), np.int64)
-        tiles = tiles._replace(bounds=np.empty((8, tiles.bounds.shape[1]), real))
+        tiles, scene = allocate(size, real, len(labels) > 0)
+        ranks = np.empty((2, 2, size), np.int64)
         _suppress(counter, tiles, scene, ranks, boxes, scores, score_bits, *arguments, keep, count)
 
     spread(work, threads_for(batch, 150 * batch * size))
@@ -100,7 +41,7 @@ def suppress_boxes(
 def _suppress(
     counter: Array,
     tiles: Tiles,
-    scene: _Scene,
+    scene: Scene,
     ranks: Array,
     boxes: Strided,
     scores: Strided,
@@ -117,8 +58,8 @@ def _suppress(
         if b >= len(boxes):
             return
         length = length_of(lengths, b, boxes.shape[1])
-        _rank(scores[b], score_bits[b], length, ranks, scene.near[0])
-        solid = _arrange(tiles, scene, boxes[b], length, threshold, measure)
+        rank(scores[b], score_bits[b], length, ranks, scene.near[0])
+        solid = arrange(tiles, scene, boxes[b], length, threshold, measure)
         for slot in range(solid if len(labels) else 0):
             scene.labels[slot] = labels[b, tiles.index[0, slot]]
         kept = 0
@@ -130,143 +71,10 @@ def _suppress(
             if slot >= 0 and threshold < 1:
                 if not scene.undecided[slot // TILE] >> (slot % TILE) & 1:
                     continue
-                _decide(scene, slot)
-                _strike_out(tiles, scene, solid, slot, threshold, measure)
+                decide(scene, slot)
+                strike_out(tiles, scene, solid, slot, threshold, measure)
             keep[b, kept] = box
             kept += 1
         count[b] = kept
         for position in range(kept, keep.shape[1]):
             keep[b, position] = -1
-
-
-@helper
-def _rank(scores: Strided, bits: Strided, length: int, ranks: Array, counts: Array) -> None:
-    """List the boxes by falling score in ``ranks[0, 1]``, by a stable radix sort on bytes."""
-    keys, order, next_keys, next_order = ranks[0, 0], ranks[0, 1], ranks[1, 0], ranks[1, 1]
-    magnitude = np.iinfo(bits.dtype).max
-    for i in range(length):
-        size = bits[i] & magnitude  # -0.0 has that of 0.0
-        key = magnitude - size if scores[i] > 0 else magnitude + size
-        keys[i], order[i] = key if scores[i] == scores[i] else -1, i
-    for shift in range(0, 8 * bits.itemsize, 8):
-        simd.clear(counts, 0, 256)
-        for i in range(length):
-            counts[keys[i] >> shift & 255] += 1
-        end = 0
-        for digit in range(256):
-            counts[digit], end = end, end + counts[digit]
-        for i in range(length):
-            digit = keys[i] >> shift & 255
-            place = np.uint32(counts[digit])
-            counts[digit] += 1
-            next_keys[place], next_order[place] = keys[i], order[i]
-        keys, order, next_keys, next_order = next_keys, next_order, keys, order
-
-
-@helper
-def _arrange(
-    tiles: Tiles, scene: _Scene, boxes: Strided, length: int, threshold: float, measure: int
-) -> int:
-    """Put the boxes that are neither empty nor non-finite into tiles, and count them."""
-    xyz, index, bounds, traits = tiles.xyz, tiles.index, tiles.bounds, scene.traits
-    count = 0
-    for i in range(length):
-        scene.slots[i] = -1
-        if is_solid(boxes[i], measure):
-            xyz[0, count], xyz[1, count] = boxes[i, 0], boxes[i, 1]
-            xyz[2, count] = boxes[i, 2] if measure == VOLUME else 0
-            xyz[3, count], index[0, count] = max(boxes[i, 3], boxes[i, 4]), i
-            count += 1
-    stop = signed(count)
-    while stop:
-        start = _move_widest_last(tiles, stop)
-        tiles_cpu.sort(tiles, start, stop)
-        stop = start
-
-    share = 1 - threshold + _SLACK
-    for tile in range(tiles_cpu.shape_of(count)[0]):
-        start, held = tile * TILE, min(TILE, count - tile * TILE)
-        scene.undecided[tile] = (2 << (held - 1)) - 1
-        for slot in range(start, start + held):
-            frame = scene.frames[slot]
-            scene.slots[index[0, slot]] = slot
-            traits[_REACH, slot] = share * write_frame(boxes[index[0, slot]], measure, frame)
-            traits[_REACH_Z, slot] = share * frame[HALF_Z]
-            traits[_SIZE, slot] = frame[HALF_X] * frame[HALF_Y] * frame[HALF_Z]
-        for axis in range(3):
-            low, high = np.inf, -np.inf
-            for slot in range(start, start + held):
-                reach = traits[_REACH_Z if axis == 2 else _REACH, slot]
-                low, high = min(low, xyz[axis, slot] - reach), max(high, xyz[axis, slot] + reach)
-            bounds[axis, tile], bounds[4 + axis, tile] = low, high
-        low, high = np.inf, 0.0
-        for slot in range(start, start + held):
-            low, high = min(low, traits[_SIZE, slot]), max(high, traits[_SIZE, slot])
-        bounds[3, tile], bounds[7, tile] = low, high
-    tiles_cpu.bound_blocks(bounds, count)
-    return count
-
-
-@inline
-def _move_widest_last(tiles: Tiles, stop: int) -> int:
-    """Among the slots up to `stop`, whose widths are in the spare row. Gives where they start."""
-    xyz, index, widest, start = tiles.xyz, tiles.index, 0.0, 0
-    for i in range(unsigned(stop)):
-        widest = max(widest, xyz[3, i])
-    for i in range(stop):
-        if xyz[3, i] < widest / _ALIKE:
-            for row in range(4):
-                xyz[row, i], xyz[row, start] = xyz[row, start], xyz[row, i]
-            index[0, i], index[0, start] = index[0, start], index[0, i]
-            start += 1
-    return start
-
-
-@inline
-def _decide(scene: _Scene, slot: int) -> None:
-    scene.undecided[slot // TILE] &= ~(1 << (slot % TILE))
-
-
-@inline
-def _strike_out(
-    tiles: Tiles, scene: _Scene, count: int, slot: int, threshold: float, measure: int
-) -> None:
-    """Drop the undecided boxes that the box in `slot` suppresses."""
-    xyz, traits, near_tiles, near = tiles.xyz, scene.traits, scene.near[0], scene.near[1]
-    x, y, z = xyz[0, slot], xyz[1, slot], xyz[2, slot]
-    reach, reach_z, size = traits[_REACH, slot], traits[_REACH_Z, slot], traits[_SIZE, slot]
-    real, ratio = xyz.dtype.type, threshold - _SLACK
-    least, most = (size * ratio, size / ratio) if ratio > 0 else (0.0, np.inf)
-    low = (x - reach, y - reach, z - reach_z, real(least))
-    high = (x + reach, y + reach, z + reach_z, real(most))
-    found = 0
-    for hit in range(tiles_cpu.search(tiles, count, low, high, near_tiles)):
-        tile = near_tiles[hit]
-        if not scene.undecided[tile]:
-            continue
-        mask = 0
-        for step in range(TILE // LANES):
-            i = tile * TILE + step * LANES
-            dx, dy = load(xyz, (0, i)) - x, load(xyz, (1, i)) - y
-            both, sizes = load(traits, (_REACH, i)) + reach, load(traits, (_SIZE, i))
-            close = dx * dx + dy * dy <= both * both
-            close &= minimum(sizes, size) >= ratio * maximum(sizes, size)
-            rivals = simd.bits(close)
-            if len(scene.labels):
-                rivals &= simd.bits(load(scene.labels, i) == scene.labels[slot])
-            mask |= rivals << (step * LANES)
-        mask &= scene.undecided[tile]
-        while mask:
-            near[unsigned(found)] = tile * TILE + simd.lowest_bit(mask)
-            mask &= mask - 1
-            found += 1
-
-    store(near, found, slot)  # fills the last vector, to no effect
-    box = repeat_frame(scene.frames, slot)
-    for start in range(0, found, LANES):
-        others = gather_frames(scene.frames, near, start, measure)
-        mask = simd.bits(measure_pairs(box, others, measure, xyz) > threshold)
-        mask &= (1 << min(LANES, found - start)) - 1
-        while mask:
-            _decide(scene, near[start + simd.lowest_bit(mask)])
-            mask &= mask - 1

@@ -31,6 +31,25 @@ def suppress_boxes(
     keep: Tensor,
     count: Tensor,
 ) -> None:
+    suppress_by_rules(
+        boxes, scores, labels, lengths, threshold, (), False, 0, iou, max_keep, keep, count
+    )
+
+
+def suppress_by_rules(
+    boxes: Tensor,
+    scores: Tensor,
+    labels: Tensor | None,
+    lengths: Tensor | None,
+    threshold: float,
+    thresholds: tuple[float, ...],
+    cut: bool,
+    score_threshold: float,
+    measure: str,
+    max_keep: int,
+    keep: Tensor,
+    count: Tensor,
+) -> None:
     batch, size, width = boxes.shape
     room = keep.shape[1]
     if not size or not room:
@@ -39,6 +58,11 @@ def suppress_boxes(
         return
     boxes, labels, lengths = boxes.contiguous(), packed(labels), packed(lengths)
     order = highest_first(scores, lengths)
+    if cut:  # the boxes that pass come first in the order
+        given, lengths = lengths, order.new_empty(batch)
+        _count_above(batch, scores.contiguous(), given, lengths, size, score_threshold, 2048)
+    limits = _upload(thresholds, boxes) if thresholds else None
+    options = {"enable_fp_fusion": False} if measure == "circle" else {}  # distances are exact
     total = ceil_div(size, 32)
     most = min(total, _WORDS)
     scratch = order.new_empty(
@@ -48,14 +72,56 @@ def suppress_boxes(
         chunk = min(total - done, _WORDS)
         _compare(
             *(batch * chunk * _SHARES.value, boxes, labels, lengths, order, keep, count, scratch),
-            *(size, room, 32 * done, chunk, width, threshold, iou),
+            *(limits, size, room, 32 * done, chunk, width, threshold, len(thresholds), measure),
             num_warps=1,
+            **options,
         )
         _settle(
             *(batch * chunk, order, lengths, keep, count, scratch),
             *(size, room, 32 * done, chunk, _WORDS),
             num_warps=1,
         )
+
+
+def _upload(values: tuple[float, ...], like: Tensor) -> Tensor:
+    """Numbers on the device. They travel as a kernel's arguments, which a CUDA graph can hold."""
+    table, padded = like.new_empty(len(values) + 7), values + (0.0,) * 7
+    for first in range(0, len(values), 8):
+        _write_eight(1, table, first, *padded[first : first + 8], num_warps=1)
+    return table
+
+
+@Kernel
+def _write_eight(
+    table,
+    first: tl.int32,
+    a: tl.float64,
+    b: tl.float64,
+    c: tl.float64,
+    d: tl.float64,
+    e: tl.float64,
+    f: tl.float64,
+    g: tl.float64,
+    h: tl.float64,
+):
+    values = (a, b, c, d, e, f, g, h)
+    for at in tl.static_range(8):
+        tl.store(table + first + at, tl.full((), values[at], table.dtype.element_ty))
+
+
+@Kernel
+def _count_above(scores, lengths, counts, size: tl.int32, least: tl.float64, BLOCK: tl.constexpr):
+    """A program counts the scores of one scene that are above the least."""
+    scene = tl.program_id(0).to(tl.int64)
+    length = valid_rows(lengths, scene, size)
+    above = tl.zeros((BLOCK,), tl.int32)
+    done = 0
+    while done < length:
+        box = done + tl.arange(0, BLOCK)
+        score = tl.load(scores + scene * size + box, box < length, 0)
+        above += ((box < length) & (score > tl.full((), least, score.dtype))).to(tl.int32)
+        done += BLOCK
+    tl.store(counts + scene, tl.sum(above, 0))
 
 
 @triton.jit
@@ -79,15 +145,20 @@ def _compare(
     keep,
     count,
     scratch,
+    limits,
     size: tl.int32,
     room: tl.int32,
     start: tl.int32,
     chunk: tl.int32,
     width: tl.int64,
     threshold: tl.float64,
+    listed: tl.int32,
     IOU: tl.constexpr,
 ):
-    """Compare one word with a share of the kept boxes and of the chunk's words up to it."""
+    """Compare one word with a share of the kept boxes and of the chunk's words up to it.
+
+    `limits` has the thresholds of the first `listed` labels. With "circle" they are all radii.
+    """
     share = tl.program_id(0) % _SHARES
     mine = tl.program_id(0) // _SHARES % chunk
     scene = (tl.program_id(0) // _SHARES // chunk).to(tl.int64)
@@ -112,6 +183,9 @@ def _compare(
     if labels is not None:
         label = tl.load(labels + index)
     limit = tl.full((), threshold, reach.dtype)
+    if limits is not None:
+        known = (label >= 0) & (label < listed)
+        limit = tl.where(known, tl.load(limits + label, known, 0), limit)
     shrink = 1.0001 - limit  # boxes above the threshold have centres this much closer
 
     suppressed = lane < 0
@@ -125,26 +199,41 @@ def _compare(
             present = row < length
             rival = tl.load(order + scene * size + row, present, 0)
         rivals, rival_reach, _ = load_box(boxes + (scene * size + rival) * width, present, IOU)
-        close = circles_meet(rivals, rival_reach * shrink, box, reach * shrink)
+        if IOU == "circle":
+            dx, dy = rivals.x[:, None] - box.x[None, :], rivals.y[:, None] - box.y[None, :]
+            close = (dx * dx + dy * dy < limit * limit) & present[:, None]
+        elif limits is not None:
+            dx, dy = rivals.x[:, None] - box.x[None, :], rivals.y[:, None] - box.y[None, :]
+            both = (rival_reach[:, None] + reach[None, :]) * shrink[None, :]
+            close = dx * dx + dy * dy <= both * both
+        else:
+            close = circles_meet(rivals, rival_reach * shrink, box, reach * shrink)
         if labels is not None:
             close &= tl.load(labels + scene * size + rival)[:, None] == label[None, :]
         near = tl.where(suppressed, 0, words(close))
         near &= tl.where(theirs == mine, (1 << lane) - 1, -1)
-        above = tl.zeros_like(near)
-        if anywhere(near != 0):
-            near &= words(_alike(rivals, box, limit - 1e-4))
-        if anywhere(near != 0):
-            others = turn(rivals)
-            while anywhere(near != 0):
-                other, _lane = take_lowest(others, near)
-                above |= tl.where(measure(other, turned, IOU) > limit, near & -near, 0)
-                near = tl.where((theirs < 0) & (above != 0), 0, near & (near - 1))
+        above = near if IOU == "circle" else _above(rivals, box, turned, near, limit, theirs, IOU)
         if theirs < 0:
             suppressed |= above != 0
         else:
             tl.store(table + (theirs * chunk + mine) * 32 + lane, above)
         theirs += _SHARES
     tl.store(covered + share * chunk + mine, word(suppressed))
+
+
+@triton.jit
+def _above(rivals, box, turned, near, limit, theirs, IOU: tl.constexpr):
+    """For each box, the `near` rivals whose IoU is above the limit. Of kept ones, one is enough."""
+    above = tl.zeros_like(near)
+    if anywhere(near != 0):
+        near &= words(_alike(rivals, box, limit - 1e-4))
+    if anywhere(near != 0):
+        others = turn(rivals)
+        while anywhere(near != 0):
+            other, _lane = take_lowest(others, near)
+            above |= tl.where(measure(other, turned, IOU) > limit, near & -near, 0)
+            near = tl.where((theirs < 0) & (above != 0), 0, near & (near - 1))
+    return above
 
 
 @triton.jit

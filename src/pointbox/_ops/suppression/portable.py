@@ -28,12 +28,36 @@ def suppress_boxes(
     keep: Array,
     count: Array,
 ) -> None:
+    suppress_by_rules(
+        boxes, scores, labels, lengths, threshold, (), False, 0, iou, max_keep, keep, count
+    )
+
+
+def suppress_by_rules(
+    boxes: Array,
+    scores: Array,
+    labels: Array | None,
+    lengths: Array | None,
+    threshold: float,
+    thresholds: tuple[float, ...],
+    cut: bool,
+    score_threshold: float,
+    measure: str,
+    max_keep: int,
+    keep: Array,
+    count: Array,
+) -> None:
     xp = namespace(boxes)
     keep[...] = -1
     for b in range(boxes.shape[0]):
         length = boxes.shape[1] if lengths is None else max(int(lengths[b]), 0)
-        scene = _Scene(boxes[b], None if labels is None else labels[b], threshold, iou)
-        kept = scene.suppress(_best_first(xp, scores[b, :length]), keep.shape[1])
+        order = _best_first(xp, scores[b, :length])
+        if cut:
+            order = order[scores[b, order] > score_threshold]
+        own, limits = None if labels is None else labels[b], xp.zeros_like(scores[b]) + threshold
+        for label, limit in enumerate(thresholds):
+            limits = xp.where(own == label, limit, limits)
+        kept = _Scene(boxes[b], own, limits, measure).suppress(order, keep.shape[1])
         keep[b, : kept.shape[0]], count[b] = kept, kept.shape[0]
 
 
@@ -45,17 +69,19 @@ def _best_first(xp: Any, scores: Array) -> Array:
 
 
 class _Scene:
-    """The boxes of one scene. Its methods name boxes by arrays of their indices."""
+    """The boxes of one scene, each with its threshold or radius. Methods take their indices."""
 
-    def __init__(self, boxes: Array, labels: Array | None, threshold: float, iou: str) -> None:
+    def __init__(self, boxes: Array, labels: Array | None, limits: Array, iou: str) -> None:
         self.xp = xp = namespace(boxes)
         if iou == "normal":
             boxes = xp.concat([boxes[:, :6], xp.zeros_like(boxes[:, :1])], axis=1)
-        self.boxes, self.labels, self.threshold = boxes[:, :7], labels, threshold
-        self.measure = "3d" if iou == "3d" else "bev"
+        self.boxes, self.labels, self.limits = boxes[:, :7], labels, limits
+        self.measure = "bev" if iou == "normal" else iou
         # An IoU above t puts the centres within 1 - t of the sum of the half diagonals.
         diagonal = xp.sqrt(boxes[:, 3] * boxes[:, 3] + boxes[:, 4] * boxes[:, 4])
-        self.reach = diagonal * ((1 - threshold + _SLACK) / 2)
+        self.reach = diagonal * ((1 - limits + _SLACK) / 2)
+        if iou == "circle":
+            self.reach = limits / 2
 
     def suppress(self, order: Array, limit: int) -> Array:
         """The first `limit` boxes that are kept when they are taken in this order."""
@@ -93,16 +119,18 @@ class _Scene:
         for table in (x, y, reach):
             table *= table
         x += y
-        near = x <= reach
+        near = x < reach if self.measure == "circle" else x <= reach
         if self.labels is not None:
             near &= self.labels[rows][:, None] == self.labels[columns]
         return near
 
     def _clashes(self, rows: Array, columns: Array, table: Array) -> Array:
         """Narrow a table of pairs, in place, to those whose IoU is above the threshold."""
+        if self.measure == "circle":  # every near pair clashes
+            return table
         all_i, all_j = self.xp.nonzero(table)
         for chunk in chunks(table, all_i.shape, PAIR_COST):
             i, j = all_i[chunk], all_j[chunk]
             a, b = self.boxes[rows[i]], self.boxes[columns[j]]
-            table[i, j] = measure_pairs(self.xp, a, b, self.measure) > self.threshold
+            table[i, j] = measure_pairs(self.xp, a, b, self.measure) > self.limits[rows[i]]
         return table

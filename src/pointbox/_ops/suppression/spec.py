@@ -1,5 +1,6 @@
-"""Non-maximum suppression: the public functions and their operator."""
+"""Non-maximum suppression: the public functions and their operators."""
 
+import math
 from typing import Any
 
 from ..._core import checks
@@ -7,8 +8,11 @@ from ..._core.call import Call
 from ..._core.dispatch import planned
 from ..._core.operator import Array, Operator, Result, Trim
 from ..._core.typing import ArrayT, Generic, Input, NamedTuple
+from .thresholds import Thresholds, by_label, is_several
 
 _ADVICE = "Use `pointbox.nms3d_padded`, whose results have fixed shapes."
+_RULES_ADVICE = "Use `pointbox.nms3d_padded` or `circle_nms_padded`, which have fixed shapes."
+_IOUS = ("bev", "3d", "normal")
 _ROOM_UNSEEN = 2**16  # the most indices to allocate for a scene whose size a tracer does not know
 
 
@@ -22,11 +26,12 @@ class Kept(NamedTuple, Generic[ArrayT]):
 def nms3d(
     boxes: Input[ArrayT],
     scores: Array,
-    iou_threshold: float,
+    iou_threshold: Thresholds,
     *,
     iou: str = "bev",
     labels: Array | None = None,
     max_keep: int | None = None,
+    score_threshold: float | None = None,
 ) -> ArrayT:
     """Drop the boxes of one scene that overlap a better box.
 
@@ -39,10 +44,13 @@ def nms3d(
     Args:
         boxes: ``(N, 7)`` as x, y, z, dx, dy, dz, yaw. Further columns are ignored.
         scores: ``(N,)``.
-        iou_threshold: From 0 to 1.
+        iou_threshold: From 0 to 1. With ``labels`` it may be one for each label: a list by
+            number, or a dict by number or name. A label without one is an error in a list or a
+            NumPy array. Other arrays are not read here, so its boxes then suppress nothing.
         iou: ``"bev"`` (seen from above), ``"3d"``, or ``"normal"`` (from above, ignoring yaw).
         labels: ``(N,)`` integers or strings. Only boxes of one label suppress each other.
         max_keep: Stop after this many boxes.
+        score_threshold: First drop the boxes whose score is not above this, NaN included.
 
     Returns:
         int64 indices of the kept boxes, best score first.
@@ -51,31 +59,22 @@ def nms3d(
         >>> boxes = [[0, 0, 0, 4, 2, 2, 0], [0.2, 0, 0, 4, 2, 2, 0.1], [9, 0, 0, 4, 2, 2, 0]]
         >>> nms3d(boxes, [0.5, 0.9, 0.7], 0.5).tolist()
         [1, 2]
+        >>> labels, each = ["car", "car", "bus"], {"car": 0.9, "bus": 0.1}
+        >>> nms3d(boxes, [0.8, 0.9, 0.2], each, labels=labels, score_threshold=0.3).tolist()
+        [1, 0]
     """
-    call = Call()
-    boxes = call.boxes("boxes", boxes)
-    if call.batched:
-        raise ValueError(
-            f"`boxes` must be one scene of shape (N, 7), got {call.shape(boxes)}. "
-            f"For a batch use `pointbox.nms3d_padded`."
-        )
-    size = boxes.shape[1]
-    width = -1 if max_keep is None else checks.integer("max_keep", max_keep)
-    limit = width
-    if checks.known(width > (_ROOM_UNSEEN if size is None else size)):
-        width = -1
-    arguments = _arguments(call, boxes, scores, labels, None, iou_threshold, iou)
-    keep, _ = call.run_trimmed(suppress_boxes, *arguments, width)
-    return keep[: min(limit, 2**31 - 1)] if size is None and limit != width else keep
+    iou = checks.choice("iou", iou, _IOUS)
+    return _trimmed(boxes, scores, labels, iou_threshold, score_threshold, iou, max_keep)
 
 
 def nms3d_normal(
     boxes: Input[ArrayT],
     scores: Array,
-    iou_threshold: float,
+    iou_threshold: Thresholds,
     *,
     labels: Array | None = None,
     max_keep: int | None = None,
+    score_threshold: float | None = None,
 ) -> ArrayT:
     """`nms3d` with ``iou="normal"``: IoU seen from above, as if every yaw were 0.
 
@@ -84,30 +83,32 @@ def nms3d_normal(
         >>> nms3d_normal(boxes, [0.9, 0.8], 0.5).tolist()
         [0]
     """
-    return nms3d(boxes, scores, iou_threshold, iou="normal", labels=labels, max_keep=max_keep)
+    return _trimmed(boxes, scores, labels, iou_threshold, score_threshold, "normal", max_keep)
 
 
 @planned
 def nms3d_padded(
     boxes: Input[ArrayT],
     scores: Array,
-    iou_threshold: float,
+    iou_threshold: Thresholds,
     max_keep: int,
     *,
     iou: str = "bev",
     labels: Array | None = None,
     lengths: Array | None = None,
+    score_threshold: float | None = None,
 ) -> Kept[ArrayT]:
     """`nms3d` on several scenes at once, with fixed shapes, so it can be compiled and captured.
 
     Args:
         boxes: ``(B, N, 7)`` or ``(N, 7)``.
         scores: ``(B, N)``.
-        iou_threshold: From 0 to 1.
+        iou_threshold: From 0 to 1, or one for each label.
         max_keep: The most boxes to keep in a scene.
         iou: ``"bev"``, ``"3d"`` or ``"normal"``.
         labels: ``(B, N)`` integers or strings. Only boxes of one label suppress each other.
         lengths: ``(B,)``. Scene b is its first ``lengths[b]`` boxes.
+        score_threshold: First drop the boxes whose score is not above this, NaN included.
 
     Returns:
         A named tuple ``(keep, count)``: ``(B, max_keep)`` int64 indices, best score first and
@@ -119,31 +120,138 @@ def nms3d_padded(
         >>> keep.tolist(), count.tolist()
         ([[1, 2, -1, -1]], [2])
     """
+    iou = checks.choice("iou", iou, _IOUS)
+    return _padded(boxes, scores, labels, lengths, iou_threshold, score_threshold, iou, max_keep)
+
+
+def circle_nms(
+    boxes: Input[ArrayT],
+    scores: Array,
+    radius: Thresholds,
+    *,
+    labels: Array | None = None,
+    max_keep: int | None = None,
+    score_threshold: float | None = None,
+) -> ArrayT:
+    """`nms3d` by the distance between centres on the ground, as CenterPoint does it.
+
+    A box goes when a kept box of its label is strictly nearer than the radius. Only x and y count.
+    A box in which either is not finite is kept, and suppresses nothing.
+
+    Args:
+        boxes: ``(N, 7)``.
+        scores: ``(N,)``.
+        radius: At least 0, or one for each label. It is a distance: the toolboxes' ``min_radius``
+            is its square.
+        labels: ``(N,)`` integers or strings. Only boxes of one label suppress each other.
+        max_keep: Stop after this many boxes.
+        score_threshold: First drop the boxes whose score is not above this, NaN included.
+
+    Returns:
+        int64 indices of the kept boxes, best score first.
+
+    Example:
+        >>> boxes = [[0, 0, 0, 1, 1, 2, 0], [1.5, 0, 0, 1, 1, 2, 0], [9, 0, 0, 1, 1, 2, 0]]
+        >>> circle_nms(boxes, [0.5, 0.9, 0.7], 2).tolist()
+        [1, 2]
+    """
+    return _trimmed(boxes, scores, labels, radius, score_threshold, "circle", max_keep)
+
+
+@planned
+def circle_nms_padded(
+    boxes: Input[ArrayT],
+    scores: Array,
+    radius: Thresholds,
+    max_keep: int,
+    *,
+    labels: Array | None = None,
+    lengths: Array | None = None,
+    score_threshold: float | None = None,
+) -> Kept[ArrayT]:
+    """`circle_nms` on several scenes at once, with the arguments and results of `nms3d_padded`.
+
+    Example:
+        >>> boxes = [[0, 0, 0, 1, 1, 2, 0], [1.5, 0, 0, 1, 1, 2, 0], [9, 0, 0, 1, 1, 2, 0]]
+        >>> keep, count = circle_nms_padded([boxes], [[0.5, 0.9, 0.7]], 2, 4)
+        >>> keep.tolist(), count.tolist()
+        ([[1, 2, -1, -1]], [2])
+    """
+    return _padded(boxes, scores, labels, lengths, radius, score_threshold, "circle", max_keep)
+
+
+def _trimmed(
+    boxes: Array,
+    scores: Array,
+    labels: Array | None,
+    threshold: Thresholds,
+    score_threshold: float | None,
+    measure: str,
+    max_keep: int | None,
+) -> Array:
+    call = Call()
+    boxes = call.boxes("boxes", boxes)
+    if call.batched:
+        raise ValueError(
+            f"`boxes` must be one scene of shape (N, 7), got {call.shape(boxes)}. "
+            f"For a batch use `pointbox.{'circle_nms' if measure == 'circle' else 'nms3d'}_padded`."
+        )
+    size = boxes.shape[1]
+    width = -1 if max_keep is None else checks.integer("max_keep", max_keep)
+    limit = width
+    if checks.known(width > (_ROOM_UNSEEN if size is None else size)):
+        width = -1
+    job = _job(call, boxes, scores, labels, None, threshold, score_threshold, measure)
+    keep, _ = call.run_trimmed(job[0], *job[1:], width)
+    return keep[: min(limit, 2**31 - 1)] if size is None and limit != width else keep
+
+
+def _padded(
+    boxes: Array,
+    scores: Array,
+    labels: Array | None,
+    lengths: Array | None,
+    threshold: Thresholds,
+    score_threshold: float | None,
+    measure: str,
+    max_keep: int,
+) -> Kept[Any]:
     call = Call()
     boxes = call.boxes("boxes", boxes)
     max_keep = checks.integer("max_keep", max_keep)
-    arguments = _arguments(call, boxes, scores, labels, lengths, iou_threshold, iou)
-    return Kept(*call.run(suppress_boxes, *arguments, max_keep))
+    job = _job(call, boxes, scores, labels, lengths, threshold, score_threshold, measure)
+    return Kept(*call.run(job[0], *job[1:], max_keep))
 
 
-def _arguments(
+def _job(
     call: Call,
     boxes: Array,
     scores: Array,
     labels: Array | None,
     lengths: Array | None,
-    threshold: float,
-    iou: str,
+    threshold: Thresholds,
+    score_threshold: float | None,
+    measure: str,
 ) -> tuple[Any, ...]:
-    scores = call.array("scores", scores, "N")
+    """The operator, and its arguments up to the last."""
+    scores, numbers = call.array("scores", scores, "N"), None
     call.same_rows("scores", scores, "boxes", boxes)
     if labels is not None:
-        labels = call.labels("labels", labels)
-        call.same_rows("labels", labels, "boxes", boxes)
-    lengths = call.lengths("lengths", lengths)
-    threshold = checks.number("iou_threshold", threshold, 0, 1)
-    iou = checks.choice("iou", iou, ("bev", "3d", "normal"))
-    return *call.geometry(boxes, scores), labels, lengths, threshold, iou
+        numbers = call.labels("labels", labels)
+        call.same_rows("labels", numbers, "boxes", boxes)
+    arrays = *call.geometry(boxes, scores), numbers, call.lengths("lengths", lengths)
+
+    circle = measure == "circle"
+    name, most, harmless = ("radius", math.inf, 0.0) if circle else ("iou_threshold", 1, 1.0)
+    if is_several(threshold):
+        common, each = harmless, by_label(name, threshold, labels, most, harmless)
+    else:
+        common, each = checks.number(name, threshold, 0, most), ()
+    cut = score_threshold is not None
+    if not (circle or each or cut):
+        return suppress_boxes, *arrays, common, measure
+    least = checks.number("score_threshold", score_threshold) if cut else 0.0
+    return suppress_by_rules, *arrays, common, each, cut, least, measure
 
 
 @Operator.having(trim=Trim(results=(0,), count=1, advice=_ADVICE))
@@ -159,3 +267,25 @@ def suppress_boxes(
     """Kept indices padded with -1, and their counts. A `max_keep` of -1 leaves room for all."""
     batch, size, _ = boxes.shape
     return ((batch, size if max_keep < 0 else max_keep), "int64"), ((batch,), "int64")
+
+
+@Operator.having(trim=Trim(results=(0,), count=1, advice=_RULES_ADVICE))
+def suppress_by_rules(
+    boxes: Array,
+    scores: Array,
+    labels: Array | None,
+    lengths: Array | None,
+    threshold: float,
+    thresholds: tuple[float, ...],
+    cut: bool,
+    score_threshold: float,
+    measure: str,
+    max_keep: int,
+) -> tuple[Result, Result]:
+    """As `suppress_boxes`, but the first labels have their own `thresholds`.
+
+    With `cut`, only scores above `score_threshold` take part. With the `measure` ``"circle"``, the
+    thresholds are radii.
+    """
+    keep, count = suppress_boxes.results(boxes, scores, labels, lengths, 0, measure, max_keep)
+    return keep, count
