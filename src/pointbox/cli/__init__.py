@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from .. import __version__
-from . import _crop, _demo, _doctor, _nms, _run, _sample, _show
+from . import _crop, _demo, _doctor, _nms, _run, _sample, _score, _show
 from ._errors import EXPECTED, explain
 from ._workers import leave_threads
 
@@ -20,6 +20,7 @@ _COMMANDS = {
     "sample": _sample,
     "crop": _crop,
     "nms": _nms,
+    "score": _score,
     "show": _show,
     "doctor": _doctor,
     "run": _run,

@@ -5,7 +5,20 @@ The other formats need only NumPy.
 """
 
 from ._boxes import read_boxes, write_boxes
+from ._calibration import Calibration, read_calibration
+from ._kitti import read_kitti, to_kitti
 from ._points import read_points, write_points
 from ._records import Boxes, Cloud
 
-__all__ = ["Boxes", "Cloud", "read_boxes", "read_points", "write_boxes", "write_points"]
+__all__ = [
+    "Boxes",
+    "Calibration",
+    "Cloud",
+    "read_boxes",
+    "read_calibration",
+    "read_kitti",
+    "read_points",
+    "to_kitti",
+    "write_boxes",
+    "write_points",
+]

@@ -11,7 +11,7 @@ from .._core.operator import Array
 from .._frameworks.numpy import unmasked
 from . import _kitti
 from ._arrays import load_npy, save_npy
-from ._calibration import read_calibration
+from ._calibration import IMAGE_SIZE, Calibration, read_calibration
 from ._files import FormatError, format_of, naming, replacing, size_of
 from ._header import Layout, find_header, find_numbers, is_number, no_header, split
 from ._records import BOX, Boxes, fits, take_columns
@@ -27,7 +27,10 @@ _FURTHER = (
 
 
 def read_boxes(
-    path: str | os.PathLike[str], *, calibration: str | os.PathLike[str] | None = None
+    path: str | os.PathLike[str],
+    *,
+    calibration: Calibration | str | os.PathLike[str] | None = None,
+    dont_care: bool = False,
 ) -> Boxes:
     """Read boxes, with their scores, labels and other columns.
 
@@ -35,7 +38,9 @@ def read_boxes(
         path: A table (.csv, .tsv or .txt) with the columns x, y, z, dx, dy, dz, yaw and optionally
             score and label, a .npy array with those columns in that order, OpenPCDet's custom
             labels, or KITTI's object or tracking labels (.txt).
-        calibration: The calibration file that moves KITTI labels to the lidar's frame.
+        calibration: Moves KITTI labels to the lidar's frame. A `Calibration`, or its file.
+        dont_care: Keep KITTI's DontCare rows. Their boxes are empty, and their fields have the
+            region of the image.
 
     Raises:
         ValueError: The file is empty, cut off or damaged. The message names it and the cause.
@@ -44,7 +49,7 @@ def read_boxes(
     with naming(path):
         size, ending = size_of(path), format_of(path.name, FORMATS)
         if ending == "txt" and calibration is not None:
-            return _kitti.read_labels(path, read_calibration(Path(calibration)))
+            return _kitti.read_labels(path, _as_calibration(calibration), dont_care)
         if ending == "txt" and size == 0:  # the labels of a frame with no objects
             return Boxes(np.empty((0, 7)), labels=np.empty(0, object))
         try:
@@ -59,22 +64,43 @@ def read_boxes(
             ) from None
 
 
-def write_boxes(path: str | os.PathLike[str], boxes: Boxes | Array) -> None:
+def write_boxes(
+    path: str | os.PathLike[str],
+    boxes: Boxes | Array,
+    *,
+    calibration: Calibration | str | os.PathLike[str] | None = None,
+    image_size: tuple[int, int] = IMAGE_SIZE,
+) -> None:
     """Write boxes. The file appears, or is replaced, only once it is whole.
 
     Args:
-        path: Ends in .csv or .npy.
+        path: Ends in .csv or .npy, or in .txt for KITTI's labels or, with scores, its results.
         boxes: A `Boxes`, or an ``(M, 7)`` array, optionally followed by scores and then labels.
             Other columns, such as velocities, go in the ``fields`` of a `Boxes`.
+        calibration: For KITTI: a `Calibration`, or its file. `to_kitti` says what is written.
+        image_size: For KITTI: the width and height to which image boxes are cut.
     """
     path = Path(path)
     with naming(path), replacing(path) as file:
-        encode_boxes(file, path.name, boxes)
+        if calibration is not None and path.suffix.lower() == ".txt":
+            boxes = boxes if isinstance(boxes, Boxes) else from_matrix(unmasked(boxes))
+            _kitti.write_labels(file, boxes, _as_calibration(calibration), image_size)
+        elif calibration is not None or path.suffix.lower() == ".txt":
+            raise FormatError(
+                "KITTI's labels need both `calibration=` and a name that ends in .txt. Other boxes "
+                "go in .csv or .npy, with neither."
+            )
+        else:
+            encode_boxes(file, path.name, boxes)
+
+
+def _as_calibration(given: Calibration | str | os.PathLike[str]) -> Calibration:
+    return given if isinstance(given, Calibration) else read_calibration(given)
 
 
 def encode_boxes(file: BinaryIO, name: str, boxes: Boxes | Array) -> None:
     """`write_boxes` into an open file."""
-    boxes = boxes[:] if isinstance(boxes, Boxes) else _from_matrix(unmasked(boxes))
+    boxes = boxes[:] if isinstance(boxes, Boxes) else from_matrix(unmasked(boxes))
     optional = {"score": boxes.scores, "label": boxes.labels}
     columns = dict(zip(BOX, boxes.boxes.T, strict=True))
     columns |= {key: column for key, column in optional.items() if column is not None}
@@ -114,7 +140,7 @@ def _read_table(path: Path) -> Boxes:
 def _read_npy(path: Path) -> Boxes:
     content = load_npy(path)
     if not isinstance(content, dict):
-        return _from_matrix(content)
+        return from_matrix(content)
     boxes, names = take_columns(content, BOX), {name.lower(): name for name in content}
     scores, labels = (content.pop(names[key]) if key in names else None for key in _ORDER[7:])
     if labels is not None and labels.dtype.kind == "S":
@@ -122,7 +148,7 @@ def _read_npy(path: Path) -> Boxes:
     return Boxes(boxes, scores, labels, content)
 
 
-def _from_matrix(matrix: Array) -> Boxes:
+def from_matrix(matrix: Array) -> Boxes:
     if matrix.shape == (0,):  # np.array([])
         matrix = matrix.reshape(0, 8)
     if matrix.ndim != 2 or not 7 <= matrix.shape[1] <= 9:

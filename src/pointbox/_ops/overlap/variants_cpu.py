@@ -70,7 +70,7 @@ def write_gradients(
 
         def work(counter: Array) -> None:
             scratch = np.empty(LANES, np.int32), np.zeros((10, LANES))
-            _sum(counter, *tables, mine, theirs, *options, *scratch, weights, sums)
+            _sum(counter, tables[0], tables[1], mine, theirs, *options, *scratch, weights, sums)
 
         spread(work, threads_for(len(mine) * -(-mine.shape[1] // LANES), 8 * iou.size))
         return sums

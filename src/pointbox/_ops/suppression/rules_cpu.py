@@ -6,7 +6,7 @@ cells as wide as its label's circles. Kept boxes are a radius apart, so a cell h
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -94,7 +94,7 @@ def _line_up(
 
 
 @inline
-def _threshold(rules: _Rules, label: int) -> float:
+def _threshold(rules: _Rules, label: int) -> Any:
     listed = 0 <= label < len(rules.thresholds)
     return np.float64(rules.thresholds[label if listed else len(rules.thresholds) - 1])
 

@@ -1,0 +1,152 @@
+"""Pairs the files of detections and labels by frame, and reads them for scoring."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from .. import io
+from ..io._boxes import FORMATS
+from ..io._calibration import AXES_ONLY
+from ..io._files import naming, split_name
+from ..io._kitti import is_kitti
+from ..io._table import open_text
+from ._errors import UserError
+from ._inputs import find_calibration, walk
+
+_ENDINGS = ("boxes.csv", "boxes.npy", "label.txt", *FORMATS)
+_NOTHING = io.Boxes(np.empty((0, 7)))
+
+
+class Frame(NamedTuple):
+    name: str
+    detections: Path | None
+    labels: Path
+
+
+def find_frames(
+    detections: Path, labels: Path, listed: Path | None, output: Path | None
+) -> list[Frame]:
+    """The listed frames, or all that have labels. Two single files are one frame."""
+    found, truth = _by_frame(detections, listed, output), _by_frame(labels, listed, output)
+    if detections.is_file() and labels.is_file():
+        found = dict.fromkeys(truth, detections)
+    names = sorted(truth) if listed is None else _read_list(listed)
+    for name in sorted(found) if listed is None else names:
+        if name not in truth:
+            raise UserError(
+                f"{found.get(name, listed)}: {labels} has no labels for the frame {name}."
+            )
+    if not any(name in found for name in names):
+        which = f" for the frames of {listed}" * bool(listed)
+        raise UserError(f"{detections} has no file of boxes{which}.")
+    return [Frame(name, found.get(name), truth[name]) for name in names]
+
+
+def _by_frame(place: Path, listed: Path | None, output: Path | None) -> dict[str, Path]:
+    """A folder may also hold the list of frames, and the scores of an earlier run."""
+    if not place.is_dir():
+        place.stat()
+        if output and output.resolve() == place.resolve():
+            raise UserError(f"-o {output} is an input.")
+        return {split_name(place.name, _ENDINGS)[0]: place}
+    files: dict[str, Path] = {}
+    for path in walk(place, _ENDINGS, (), _refuse):
+        if _same(path, output) and not path.read_bytes().startswith(
+            (b"class,metric,", b"class,from,")
+        ):
+            raise UserError(f"-o {output} is an input.")
+        if not _same(path, listed) and not _same(path, output):
+            name = split_name("/".join(path.parts[len(place.parts) :]), _ENDINGS)[0]
+            if files.setdefault(name, path) != path:
+                raise UserError(f"{files[name]} and {path} are the same frame. Keep one.")
+    return files
+
+
+def _same(path: Path, other: Path | None) -> bool:
+    return other is not None and path.name == other.name and path.resolve() == other.resolve()
+
+
+def _refuse(folder: Path, cause: str) -> NoReturn:
+    raise UserError(cause)
+
+
+def _read_list(path: Path) -> list[str]:
+    with naming(path), open_text(path) as file:
+        lines = [line.strip() for line in file]
+    names = [split_name(line, _ENDINGS)[0] for line in lines if line and not line.startswith("#")]
+    if not names:
+        raise UserError(f"{path} lists no frame.")
+    return [*dict.fromkeys(names)]
+
+
+def uses_kitti(frames: list[Frame]) -> bool:
+    """Whether the labels are KITTI's. The first file with something in it decides."""
+    kinds = (is_kitti(frame.labels) for frame in frames)
+    return next((kind for kind in kinds if kind is not None), False)
+
+
+def read_for_kitti(frames: Iterable[Frame], calibration: Path | None) -> Iterator[tuple[Any, Any]]:
+    """Each frame's detections and labels. Detections in the lidar's frame need the calibration."""
+    for frame in frames:
+        if frame.labels.suffix.lower() != ".txt":
+            raise UserError(f"{frame.labels}: the kitti protocol needs KITTI's own labels.")
+        path = frame.detections
+        found: dict[str, Any] = {"name": []}
+        if path and is_kitti(path) is not False:
+            found = io.read_kitti(path)
+        elif path and len(boxes := io.read_boxes(path)):
+            with naming(path):
+                found = io.to_kitti(boxes, _calibration(frame, calibration, path))
+        if len(found["name"]):
+            _check_scores(path, found.get("score"))
+        yield found, io.read_kitti(frame.labels)
+
+
+def read_in_lidar_frame(
+    frames: Iterable[Frame], calibration: Path | None
+) -> Iterator[tuple[io.Boxes, io.Boxes]]:
+    """Where both are KITTI's files, no overlap or distance depends on the calibration."""
+    for frame in frames:
+        paths = frame.detections, frame.labels
+        kinds = {path: is_kitti(path) for path in paths if path}
+        in_camera = [path for path, kind in kinds.items() if kind]
+        in_lidar = [path for path, kind in kinds.items() if kind is False]
+        camera = AXES_ONLY
+        if in_camera and (in_lidar or calibration):
+            camera = _calibration(frame, calibration, (in_lidar or in_camera)[0])
+        found, labels = (_read(path, None if path in in_lidar else camera) for path in paths)
+        if len(found):
+            _check_scores(frame.detections, found.scores)
+        yield found, labels
+
+
+def _read(path: Path | None, camera: io.Calibration | None) -> io.Boxes:
+    if path is None:
+        return _NOTHING
+    boxes = io.read_boxes(path, calibration=camera)
+    if camera and "frame" in boxes.fields:
+        raise UserError(f"{path}: it has KITTI's tracking labels. Scoring needs a file a frame.")
+    return boxes if boxes.labels is None else replace(boxes, labels=boxes.labels.astype(str))
+
+
+def _calibration(frame: Frame, place: Path | None, source: Path) -> io.Calibration:
+    if place is None:
+        raise UserError(
+            f"{source} is in the lidar's frame, and KITTI's files are in the camera's. Give "
+            f"--calibration."
+        )
+    owner = frame.labels if frame.labels.suffix.lower() == ".txt" else frame.detections or source
+    return io.read_calibration(find_calibration(owner, frame.name, place)[0])
+
+
+def _check_scores(path: Path | None, scores: Any) -> None:
+    if scores is None:
+        raise UserError(
+            f"{path}: it has no scores. They are the 16th value in KITTI's results, and the column "
+            f"`score` in a table."
+        )
+    if np.isnan(scores).any():
+        raise UserError(f"{path}: the score of box {np.isnan(scores).argmax() + 1} is missing.")

@@ -1,0 +1,6 @@
+"""Scores detections against labels, on a CPU: by KITTI's official rules, or for any data set."""
+
+from ._average_precision import Curve, Matches, Scores, average_precision
+from ._kitti import KittiCurve, KittiScores, kitti
+
+__all__ = ["Curve", "KittiCurve", "KittiScores", "Matches", "Scores", "average_precision", "kitti"]

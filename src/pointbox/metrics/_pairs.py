@@ -1,0 +1,49 @@
+"""Finds the pairs of a detection and a label that may match, over all frames at once."""
+
+from collections.abc import Sequence, Sized
+
+import numpy as np
+
+from .._core.operator import Array
+
+
+def offsets_of(frames: Sequence[Sized]) -> Array:
+    """Where each frame's rows begin once the frames are joined, and where the last ones end."""
+    return np.cumsum([0, *map(len, frames)], dtype=np.int64)
+
+
+def check_frames(detections: Sized, labels: Sized) -> None:
+    if len(detections) != len(labels):
+        raise ValueError(
+            f"`detections` and `labels` must have the same frames in the same order, got "
+            f"{len(detections):,} and {len(labels):,} frames. Give a frame with nothing no rows."
+        )
+
+
+def frame_of(row: int, offsets: Array) -> int:
+    return int(np.searchsorted(offsets, row, "right")) - 1
+
+
+def squares(centres: Array, reach: Array) -> Array:
+    """The rectangles within `reach` of the first two columns."""
+    reach = np.reshape(reach, (-1, 1))
+    return np.hstack([centres[:, :2] - reach, centres[:, :2] + reach])
+
+
+def footprints(boxes: Array) -> Array:
+    """Rectangles that hold the boxes, seen from above."""
+    with np.errstate(invalid="ignore"):
+        return squares(boxes, np.hypot(boxes[:, 3], boxes[:, 4]) / 2)
+
+
+def near_pairs(a: Array, a_offsets: Array, b: Array, b_offsets: Array) -> tuple[Array, Array]:
+    """The rows of the rectangles of one frame that meet, in order. Each is x0, y0, x1, y1."""
+    from ._cpu import list_pairs  # Numba is slow to import
+
+    given = np.ascontiguousarray(a), a_offsets, np.ascontiguousarray(b.T), b_offsets
+    pairs = np.empty((2, 2 * (len(a) + len(b)) + 1), np.int64)
+    count = list_pairs(*given, pairs)
+    if count >= pairs.shape[1]:
+        pairs = np.empty((2, count + 1), np.int64)
+        list_pairs(*given, pairs)
+    return pairs[0, :count], pairs[1, :count]
