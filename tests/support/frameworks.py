@@ -27,6 +27,7 @@ def _pool(points, values, boxes):
 DIFFERENTIABLE = {
     "pooling": (_pool, [_POINTS, features(16, 2), _BOXES]),
     "iou": (pointbox.boxes_iou3d, [_BOXES[None], _NEAR[None]]),
+    "giou": (lambda a, b: pointbox.boxes_iou3d(a, b, variant="giou"), [_BOXES, _NEAR]),
     "aligned": (lambda a, b: pointbox.boxes_overlap_bev(a, b, aligned=True), [_BOXES, _NEAR]),
     "gather": (lambda values: pointbox.gather_points(values, _INDICES), [features(4, 3)]),
     "interpolate": (

@@ -1,0 +1,94 @@
+"""The toolboxes' own scorers on the drop-ins, and pointbox's metrics beside them and nuScenes'."""
+
+import json
+import os
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pointbox.compat
+from benchmarks.cases.scoring import CLASSES, kitti_val
+from pointbox import metrics
+from pointbox.io import Boxes, read_boxes
+
+pointbox.compat.activate("mmcv")
+
+SCORERS = ("/pcdet/__init__.py", "/kitti_object_eval_python/", "/once_eval/")
+
+
+def test_openpcdets_scorers_give_the_recorded_tables(scans, tmp_path):
+    """Only the scorers are unpacked, since the data sets around them import much else."""
+    with tarfile.open(scans.parent / "openpcdet.tar.xz") as archive:
+        chosen = [file for file in archive if any(part in file.name for part in SCORERS)]
+        archive.extractall(tmp_path, chosen, filter="data")
+    with tarfile.open(scans.parent / "kitti_val.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    script = Path(__file__).with_name("openpcdet_scorers.py")
+    paths = os.pathsep.join([str(tmp_path / "openpcdet"), os.environ.get("PYTHONPATH", "")])
+    command = [sys.executable, "-m", "pointbox", "run", script, tmp_path]
+    printed = json.loads(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": paths}))
+    for name in ("car", "generated"):
+        assert printed[name].split() == (tmp_path / f"{name}_val_openpcdet.txt").read_text().split()
+    assert printed["once"]["AP_mean/overall"] == pytest.approx(100)
+
+
+@pytest.mark.usefixtures("scans")
+def test_mmdetection3ds_scorer_agrees_on_the_whole_table():
+    from mmdet3d.evaluation.functional.kitti_utils import kitti_eval
+
+    detections, labels = kitti_val()
+    _, theirs = kitti_eval(labels, detections, CLASSES, ["bbox", "bev", "3d"])
+    for curve in metrics.kitti(detections, labels):
+        metric = {"bbox": "2D", "bev": "BEV", "3d": "3D"}.get(curve.metric)
+        for points, ours in ((11, curve.r11), (40, curve.r40)) if metric else ():
+            key = f"KITTI/{curve.name}_{metric}_AP{points}_{curve.difficulty}"
+            assert theirs[f"{key}_{'strict' if curve.strict else 'loose'}"] == pytest.approx(
+                ours, abs=0.01
+            )
+
+
+def test_distance_mode_is_nuscenes_ap(scans):
+    from nuscenes.eval.common.data_classes import EvalBoxes
+    from nuscenes.eval.common.utils import center_distance
+    from nuscenes.eval.detection.algo import accumulate, calc_ap
+    from nuscenes.eval.detection.constants import DETECTION_NAMES
+    from nuscenes.eval.detection.data_classes import DetectionBox
+
+    scene, rng = read_boxes(scans / "nuscenes_lidar_top.boxes.csv"), np.random.default_rng(0)
+    scene = scene[np.isin(scene.labels, DETECTION_NAMES)]
+    labels, detections = [scene[rng.random(len(scene)) < 0.7] for _ in range(12)], []
+    for frame in range(12):
+        some = scene[rng.integers(0, len(scene), 9 * frame)]
+        noise = rng.normal(0, 0.7, some.boxes.shape) * [1, 1, 1, 0, 0, 0, 0]
+        detections.append(Boxes(some.boxes + noise, rng.random(len(some)).round(1), some.labels))
+
+    def theirs(frames):
+        result = EvalBoxes()
+        for at, frame in enumerate(frames):
+            scores = np.zeros(len(frame)) if frame.scores is None else frame.scores
+            rows = zip(frame.boxes.tolist(), frame.labels, scores.tolist(), strict=True)
+            boxes = [
+                DetectionBox(
+                    str(at),
+                    box[:3],
+                    box[3:6],
+                    (1, 0, 0, 0),
+                    detection_name=name,
+                    detection_score=score,
+                )
+                for box, name, score in rows
+            ]
+            result.add_boxes(str(at), boxes)
+        return result
+
+    scores = metrics.average_precision(detections, labels, match="distance")
+    assert len(scores.ap) > 4
+    assert 0.1 < scores.mean < 0.9
+    sides = theirs(labels), theirs(detections)
+    for curve in scores:
+        data = accumulate(*sides, curve.name, center_distance, curve.threshold)
+        assert curve.ap == pytest.approx(calc_ap(data, 0.1, 0.1), abs=1e-12)
