@@ -108,3 +108,15 @@ def test_pooling_through_tiles(triton_ops, monkeypatch):
     indices = triton_ops.roipoint_pool3d(points, None, boxes, 40, **options)[2]
     for got, cloud, scene, length in zip(indices, points, boxes, lengths, strict=True):
         assert_array_equal(got, oracles.pool(cloud[:length], cloud[:length], scene, 40, 0.1)[2])
+
+
+@pytest.mark.parametrize("options", [{"mode": "submanifold"}, {"stride": 2, "padding": 1}])
+def test_kernel_maps_in_several_levels_and_blocks(triton_ops, monkeypatch, options):
+    monkeypatch.setattr("pointbox._primitives.gpu.ranks._ROOT", 4)
+    cells = np.random.default_rng(0).integers(0, [1, 5, 12, 12], (300, 4))
+    cells += [0, 9, 500, 20]
+    wanted = pointbox.kernel_map(cells, (40, 600, 50), 3, **options)
+    with triton_ops.context():
+        got = pointbox.kernel_map(triton_ops.array(cells), (40, 600, 50), 3, **options)
+    assert_array_equal(triton_ops.numpy(got.cells), wanted.cells)
+    assert_array_equal(triton_ops.numpy(got.table), wanted.table)

@@ -84,7 +84,7 @@ STEPS = {
 
 
 def sparse_layers(x):
-    cells = (x.points[0, :, :1].detach() * x.points.new_tensor([0, 3, 7])).long() % 4
+    cells = torch.nn.functional.pad((x.points[0, :, :2].detach() * 7).long() % 4, (1, 0))
     halved = pointbox.kernel_map(cells, (4, 4), 2, stride=2, max_cells=5)
     features, weight = x.features[0], x.boxes[0, :4, :5].view(1, 2, 2, 5).expand(2, -1, -1, -1)
     out = pointbox.sparse_conv(features, weight, halved, bias=x.boxes[0, 0, :2])

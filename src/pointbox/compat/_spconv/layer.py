@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..._core import checks
-from ..._ops.kernel_maps.spec import build_map, per_axis
+from ..._ops.kernel_maps.spec import KernelMap, build_map, per_axis
 from ..._ops.kernel_maps.window import Window, centred, regular_shape, transposed_shape
 from .tensor import IndiceData, SparseConvTensor
 
@@ -80,7 +80,10 @@ class WindowLayer(SparseModule):
         if rules is None and not self.inverse:
             window = self._window(x)
             mode = "submanifold" if self.subm else "transposed" if self.transposed else "regular"
-            rules = IndiceData(build_map(x.indices, window, mode, self.max_cells), window)
+            found = build_map(x.indices, window, mode, self.max_cells)
+            if self.training and not self.subm:  # let go of the room that the cells did not fill
+                found = KernelMap(found.cells.clone(), *found[1:])
+            rules = IndiceData(found, window)
             rows = x.indices.shape[0]
             if torch.compiler.is_compiling() and not self.subm:
                 _assume_several(rules.kernel_map.cells.shape[0])
