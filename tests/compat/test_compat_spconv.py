@@ -191,10 +191,14 @@ def test_evaluation_fuses_unless_a_hook_or_a_gradient_would_notice(ops):
     assert seen == [*model, *model, model]
 
 
-@pytest.mark.parametrize(("half", "error"), [(torch.float16, 0.02), (torch.bfloat16, 0.15)])
+@pytest.mark.parametrize(("half", "error"), [(torch.float16, 0.004), (torch.bfloat16, 0.03)])
 @pytest.mark.parametrize("training", [False, True])
 def test_autocast(device, half, error, training):
     model, given = UNet().to(device).train(training), inputs(device, 200)
+    if training:  # rounding would move the gradient past the kinks of ReLU and of the maximum
+        model.layers.add_module("5", spconv.SparseAvgPool3d(2))
+        for unit in [*model.layers][:5]:
+            unit.add_module("2", nn.Tanh())
     with torch.set_grad_enabled(training):
         wanted = model(*given)
         with torch.autocast(device, half):

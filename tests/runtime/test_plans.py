@@ -19,6 +19,11 @@ from pointbox._runtime.gpu import plans
 on_gpu = pytest.mark.skipif(not has_gpu(), reason="PyTorch finds no GPU")
 
 
+@pytest.fixture(autouse=True)
+def _record_early(monkeypatch):
+    monkeypatch.setattr(torch_plans, "_UNRECORDED_CALLS", 2)
+
+
 def copy(source, target):
     """A kernel on the host, launched as `Kernel` does it."""
 

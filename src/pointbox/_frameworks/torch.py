@@ -100,7 +100,7 @@ def _triton_works(gpu: int) -> bool:
 def run(operator: Operator, *arguments: Any) -> Sequence[Tensor]:
     if is_dynamo_compiling():
         return torch_library.call(operator, *arguments)
-    if RECORDER.get():  # a function mode, which only watches plain calls without gradients
+    if RECORDER.get() is not None:
         return _allocate_and_fill(operator, *arguments)
     if is_transformed():
         if operator.gradient:

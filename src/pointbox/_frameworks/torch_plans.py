@@ -7,7 +7,7 @@ from torch import Tensor, is_grad_enabled
 
 from .._core.backend import BACKEND
 from .._core.operator import Operator
-from .._runtime.gpu.plans import Plan, Recorder, current_device
+from .._runtime.gpu.plans import RECORDER, Plan, Recorder, current_device
 from .torch_state import (
     PLAIN_OPTIONS,
     PLAIN_TENSORS,
@@ -16,9 +16,9 @@ from .torch_state import (
     is_transformed,
 )
 
-# Scans differ in size on every frame. So a call is recorded only when it has come twice before,
-# and the table is emptied when it is full.
-_UNRECORDED_CALLS = 2
+# Scans differ in size on every frame. So a call is recorded only once the calls before it have lost
+# as much time as recording takes, and the table is emptied when it is full.
+_UNRECORDED_CALLS = 16
 _MOST_PLANS = 2048
 _PLANS: dict[tuple[Any, ...], Plan | int | None] = {}
 """A call's plan, or how often it has come so far, or None if it can have no plan."""
@@ -48,11 +48,16 @@ def call(function: Callable[..., Any], arguments: Sequence[Any], options: dict[s
     if plan == _UNRECORDED_CALLS:
         result, _PLANS[key] = _record(function, arguments, options)
         return result
-    if plan is not None:
-        if len(_PLANS) >= _MOST_PLANS:
-            _PLANS.clear()
-        _PLANS[key] = plan + 1
-    return function(*arguments, **options)
+    if plan is None:
+        return function(*arguments, **options)
+    if len(_PLANS) >= _MOST_PLANS:
+        _PLANS.clear()
+    _PLANS[key] = plan + 1
+    token = RECORDER.set(False)  # its operators need no checks or plans of their own
+    try:
+        return function(*arguments, **options)
+    finally:
+        RECORDER.reset(token)
 
 
 def _record(

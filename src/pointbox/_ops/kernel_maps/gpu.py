@@ -10,6 +10,7 @@ along x, then along y and z.
 """
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._primitives.gpu.ranks import count, lay_out, mark, rank
+from ..._primitives.gpu.ranks import blocks_in, count, lay_out, mark, rank
 from ..._runtime.gpu.jit import Kernel, ceil_div
 from ..._runtime.gpu.phases import COUNTERS, draw, finish, wait
 from .window import Window
@@ -41,7 +42,7 @@ def reach_cells(cells: Tensor, mode: str, max_cells: int, *rest: Any) -> None:
         *(cells.contiguous(), cells.new_zeros(COUNTERS.value + keys.size, dtype=torch.int64)),
         *(new_cells, total, rows, new_cells.shape[0], keys.root, keys.deep),
         *(window.batch_size, *window.shape, *window.new_shape),
-        *(width, _steps(window), not transposed, keys.levels, volume >= 2**31),
+        *(width, _steps(*window[3:]), not transposed, keys.levels, volume >= 2**31),
         num_warps=8,
     )
 
@@ -62,7 +63,7 @@ def link_cells(new_cells: Tensor, cells: Tensor, mode: str, *rest: Any) -> None:
         ),
         *(new_cells.contiguous(), table, rows, new_rows, keys.root, keys.deep),
         *(window.batch_size, *window.shape, *window.new_shape),
-        *(width, _steps(window), mode, keys.levels, volume >= 2**31),
+        *(width, _steps(*window[3:]), mode, keys.levels, volume >= 2**31),
         num_warps=8,
     )
 
@@ -75,8 +76,9 @@ def reverse_table(table: Tensor, inputs: Tensor, reverse: Tensor) -> None:
         _reverse(programs, reverse, table.contiguous(), rows, reverse.shape[1])
 
 
-def _steps(window: Window) -> tuple[int, ...]:
-    return sum(zip(*window[3:], strict=True), ())
+@lru_cache(256)
+def _steps(*fields: tuple[int, ...]) -> tuple[int, ...]:
+    return sum(zip(*fields, strict=True), ())
 
 
 @Kernel
@@ -105,25 +107,25 @@ def _reach(
     """Fill the set with the cells that are reached. Then write each at its rank, and -1 after."""
     grid, new_grid = (batch_size, size_x, size_y, size_z), (batch_size, new_x, new_y, new_z)
     keys, jobs = (memory + COUNTERS, root, deep), tl.cdiv(rows, _CELLS)
-    job, start = draw(memory), 0
-    for level in tl.static_range(LEVELS):
-        if (start <= job) & (job < start + jobs):
-            cell, valid = _load_cells(cells, job - start, rows, grid, WIDTH)
-            wait(memory, start)
-            _visit(keys, cell, valid, new_grid, None, 0, WIDTH, STEPS, DIVIDE, level, LEVELS, WIDE)
-            finish(memory, start + jobs)
-        start = _count_level(memory, keys, job, start + jobs, total, level, LEVELS)
-    if job >= start:
+    job = draw(memory)
+    level, start = _level_of(job, jobs, keys, LEVELS)
+    if job < start + jobs:
+        cell, valid = _load_cells(cells, job - start, rows, grid, WIDTH)
         wait(memory, start)
-        if job < start + jobs:
-            cell, valid = _load_cells(cells, job - start, rows, grid, WIDTH)
-            _visit(
-                keys, cell, valid, new_grid, new_cells, room, WIDTH, STEPS, DIVIDE, 0, LEVELS, WIDE
-            )
+        if level < LEVELS:
+            _visit(keys, cell, valid, new_grid, None, 0, level, WIDTH, STEPS, DIVIDE, LEVELS, WIDE)
+            finish(memory, start + jobs)
         else:
-            at = (job - start - jobs).to(tl.int64) * _FILL + tl.arange(0, _FILL)
-            spare = (at >= tl.load(total) * WIDTH) & (at < room.to(tl.int64) * WIDTH)
-            tl.store(new_cells + at, -1, spare)
+            _visit(
+                keys, cell, valid, new_grid, new_cells, room, 0, WIDTH, STEPS, DIVIDE, LEVELS, WIDE
+            )
+    elif level < LEVELS:
+        _count_block(memory, keys, job, start + jobs, total, level, LEVELS)
+    else:
+        wait(memory, start)
+        at = (job - start - jobs).to(tl.int64) * _FILL + tl.arange(0, _FILL)
+        spare = (at >= tl.load(total) * WIDTH) & (at < room.to(tl.int64) * WIDTH)
+        tl.store(new_cells + at, -1, spare)
 
 
 @triton.jit
@@ -134,10 +136,10 @@ def _visit(
     grid,
     named,
     room,
+    level,
     WIDTH: tl.constexpr,
     STEPS: tl.constexpr,
     DIVIDE: tl.constexpr,
-    LEVEL: tl.constexpr,
     LEVELS: tl.constexpr,
     WIDE: tl.constexpr,
 ):
@@ -150,7 +152,7 @@ def _visit(
                 z, in_z = _choose(cell[3], k, grid[3], STEPS, 2, DIVIDE)
                 key, hit = _key((cell[0], x, y, z), grid, WIDE), valid & in_x & in_y & in_z
                 if named is None:
-                    mark(keys, key, hit, LEVEL, LEVELS)
+                    mark(keys, key, hit, level, LEVELS)
                 else:
                     place, hit = rank(keys, key, hit, LEVELS, LEVELS)
                     row, hit = named + place.to(tl.int64) * WIDTH, hit & (place < room)
@@ -186,24 +188,23 @@ def _link(
     """Fill the set with the input's cells, note the lowest row of each, and look up every tap."""
     grid, new_grid = (batch_size, size_x, size_y, size_z), (batch_size, new_x, new_y, new_z)
     noted, keys = memory + COUNTERS, (memory + COUNTERS + rows, root, deep)
-    job, start, jobs = draw(memory), 0, tl.cdiv(rows, _CELLS)
-    for level in tl.static_range(LEVELS + 1):
-        if (start <= job) & (job < start + jobs):
-            cell, valid = _load_cells(cells, job - start, rows, grid, WIDTH)
-            wait(memory, start)
-            if level < LEVELS:
-                mark(keys, _key(cell, grid, WIDE), valid, level, LEVELS)
-            else:
-                place, _ = rank(keys, _key(cell, grid, WIDE), valid, LEVELS, LEVELS)
-                tl.atomic_max(noted + place, -_rows(job - start) + _TOP, valid, sem="relaxed")
-            finish(memory, start + jobs)
-        start += jobs
-        if level < LEVELS:
-            start = _count_level(memory, keys, job, start, None, level, LEVELS)
-    if job >= start:
-        block, plane = (job - start) // STEPS[0], (job - start) % STEPS[0]
-        cell, valid = _load_cells(new_cells, block, new_rows, new_grid, WIDTH)
+    job, jobs = draw(memory), tl.cdiv(rows, _CELLS)
+    level, start = _level_of(job, jobs, keys, LEVELS)
+    if job < start + jobs:
+        cell, valid = _load_cells(cells, job - start, rows, grid, WIDTH)
         wait(memory, start)
+        if level < LEVELS:
+            mark(keys, _key(cell, grid, WIDE), valid, level, LEVELS)
+        else:
+            place, _ = rank(keys, _key(cell, grid, WIDE), valid, LEVELS, LEVELS)
+            tl.atomic_max(noted + place, -_rows(job - start) + _TOP, valid, sem="relaxed")
+        finish(memory, start + jobs)
+    elif level < LEVELS:
+        _count_block(memory, keys, job, start + jobs, None, level, LEVELS)
+    else:
+        block, plane = (job - start - jobs) // STEPS[0], (job - start - jobs) % STEPS[0]
+        cell, valid = _load_cells(new_cells, block, new_rows, new_grid, WIDTH)
+        wait(memory, start + jobs)
         _link_plane(
             keys,
             noted,
@@ -243,7 +244,7 @@ def _link_plane(
     x, in_x = _through(cell[1], i, grid[1], STEPS, 0, MODE == "transposed")
     for j in range(STEPS[4]):
         y, in_y = _through(cell[2], j, grid[2], STEPS, 1, MODE == "transposed")
-        for k in tl.range(STEPS[8], loop_unroll_factor=3):
+        for k in range(STEPS[8]):
             z, in_z = _through(cell[3], k, grid[3], STEPS, 2, MODE == "transposed")
             key, hit = _key((cell[0], x, y, z), grid, WIDE), valid & in_x & in_y & in_z
             found = _find(keys, noted, key, hit, LEVELS)
@@ -263,14 +264,21 @@ def _find(keys, noted, key, present, LEVELS: tl.constexpr):
 
 
 @triton.jit
-def _count_level(counters, keys, job, start, total, LEVEL: tl.constexpr, LEVELS: tl.constexpr):
-    """The pass that counts a level, from the job `start` on. Gives the next pass's first job."""
-    stop = start + (keys[2] if LEVEL > 0 else keys[1])
-    if (start <= job) & (job < stop):
-        wait(counters, start)
-        count(keys, job - start, total, LEVEL, LEVELS)
-        finish(counters, stop)
-    return stop
+def _level_of(job, jobs, keys, LEVELS: tl.constexpr):
+    """The level that a job works on, and that level's first job. `LEVELS` is the finished set.
+
+    Each level has so many `jobs` on the cells, and then one for each of its blocks.
+    """
+    first, further = jobs + keys[1], jobs + keys[2]
+    level = tl.where(job < first, 0, tl.minimum((job - first) // further + 1, LEVELS))
+    return level, tl.where(job < first, 0, first + (level - 1) * further)
+
+
+@triton.jit
+def _count_block(counters, keys, job, start, total, level, LEVELS: tl.constexpr):
+    wait(counters, start)
+    count(keys, job - start, total, level, LEVELS)
+    finish(counters, start + blocks_in(keys, level))
 
 
 @triton.jit

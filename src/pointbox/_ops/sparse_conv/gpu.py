@@ -12,12 +12,15 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime.gpu.jit import Kernel, aligned, ceil_div, shared_memory
+from ..._runtime.gpu.jit import Kernel, aligned, ceil_div, packed, shared_memory
 from ..._runtime.gpu.lanes import count_bits, lowest_bit, root
 from . import tiles
 
 _PROGRAMS = 1024  # of the weight's gradient: enough to fill a large GPU several times
+_SPLIT = tl.constexpr(1024)
 _NO_NORM = (None,) * 4
+# PyTorch's newer setting follows `allow_tf32`, which raises once the newer one has been used.
+_NAMES_PRECISION = hasattr(torch.backends, "fp32_precision")
 
 
 def convolve_rows(
@@ -28,7 +31,7 @@ def convolve_rows(
     mirrored: bool,
     out: Tensor,
 ) -> None:
-    _launch(out, features, weight, table, (bias, *_NO_NORM))
+    _launch(out, features, weight, table, (packed(bias), *_NO_NORM))
 
 
 def convolve_rows_normalized(
@@ -44,7 +47,8 @@ def convolve_rows_normalized(
     relu: bool,
     out: Tensor,
 ) -> None:
-    _launch(out, features, weight, table, (bias, mean, variance, gain, shift), epsilon, relu)
+    vectors = tuple(map(packed, (bias, mean, variance, gain, shift)))
+    _launch(out, features, weight, table, vectors, epsilon, relu)
 
 
 def convolve_rows_backward(
@@ -60,15 +64,16 @@ def convolve_rows_weight_backward(
     upstream: Tensor, features: Tensor, table: Tensor, weight: Tensor, gradient: Tensor
 ) -> None:
     (taps, rows), (size, depth), columns = table.shape, features.shape, upstream.shape[1]
-    tile = tiles.choose(True, features.itemsize, depth, columns, shared_memory(features))
+    dtype, device = features.dtype, features.get_device()
+    tile = _tile(True, dtype, depth, columns, device)
     each = taps * ceil_div(columns, tile.columns) * ceil_div(depth, tile.depth)
     share = tile.rows * max(ceil_div(rows * each, tile.rows * _PROGRAMS), 4)
     shares = max(ceil_div(rows, share), 1)
     wide = torch.promote_types(features.dtype, torch.float32)
     parts = gradient.new_empty((shares, *gradient.shape), dtype=wide)
     _correlate(
-        *(shares * each, parts, aligned(upstream), aligned(features), aligned(table)),
-        *(rows, size, share, taps, depth, columns, _precision(features), *tile[:3]),
+        *(shares * each, parts, aligned(upstream), aligned(features), table.contiguous()),
+        *(rows, size, share, taps, depth, columns, _precision(dtype, device), *tile[:3]),
         num_warps=tile.warps,
         num_stages=tile.stages,
     )
@@ -93,39 +98,55 @@ def _launch(
     relu: bool = False,
     mirrored: bool = False,
 ) -> None:
-    (rows, columns), (size, depth) = out.shape, features.shape
-    if weight.dtype != features.dtype:
-        weight = weight.detach().to(features.dtype)
-    tile = tiles.choose(False, features.itemsize, depth, columns, shared_memory(features))
+    (rows, columns), (size, depth), dtype = out.shape, features.shape, features.dtype
+    weight = aligned(weight if weight.dtype == dtype else weight.detach().to(dtype))
+    device, rests = features.get_device(), None
+    tile, precision = _tile(False, dtype, depth, columns, device), _precision(dtype, device)
+    if precision == "tf32x3":  # Triton would split the weight again for every block of rows
+        rests, count = torch.empty_like(weight), weight.numel()
+        _split(count // _SPLIT.value + 1, rests, weight, count)
     _convolve(
         ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns),
-        *(out, aligned(features), aligned(weight), aligned(table)),
-        *[None if vector is None else aligned(vector) for vector in vectors],
+        *(out, aligned(features), weight, rests, table.contiguous(), *vectors),
         *(rows, size, int(mirrored), epsilon, table.shape[0], depth, columns, relu),
-        *(_precision(features), *tile[:3]),
+        *(precision, tile.rows, tile.columns, tile.depth),
         num_warps=tile.warps,
         num_stages=tile.stages,
     )
 
 
-def _precision(features: Tensor) -> str:
+@cache
+def _tile(correlate: bool, dtype: torch.dtype, depth: int, columns: int, device: int) -> tiles.Tile:
+    return tiles.choose(correlate, dtype.itemsize, depth, columns, shared_memory(device))
+
+
+def _precision(dtype: torch.dtype, device: int) -> str:
     """Three TF32 products are as accurate as one in float32, and several times as fast."""
-    if features.dtype != torch.float32 or not _has_tf32(features.get_device()):
+    if dtype != torch.float32 or not _has_tf32(device):
         return "ieee"
     matmul = torch.backends.cuda.matmul
     allowed = matmul.fp32_precision == "tf32" if _NAMES_PRECISION else matmul.allow_tf32
     return "tf32" if allowed else "tf32x3"
 
 
-# PyTorch's newer setting follows `allow_tf32`, which raises once the newer one has been used.
-_NAMES_PRECISION = hasattr(torch.backends, "fp32_precision")
-
-
 @cache
 def _has_tf32(device: int) -> bool:
-    return (
-        device >= 0 and not torch.version.hip and torch.cuda.get_device_capability(device) >= (8, 0)
-    )
+    if device < 0 or torch.version.hip:
+        return False
+    return torch.cuda.get_device_capability(device) >= (8, 0)
+
+
+@triton.jit
+def _as_tf32(x):
+    """What a TF32 product keeps of a float32."""
+    return (x.to(tl.int32, bitcast=True) & -8192).to(tl.float32, bitcast=True)
+
+
+@Kernel
+def _split(rests, weight, count: tl.int32):
+    at = tl.program_id(0) * _SPLIT + tl.arange(0, _SPLIT)
+    values = tl.load(weight + at, at < count)
+    tl.store(rests + at, values - _as_tf32(values), at < count)
 
 
 @triton.jit
@@ -142,11 +163,12 @@ def _below(index, SIZE: tl.constexpr, BLOCK: tl.constexpr):
     return (index < SIZE) | (SIZE % BLOCK == 0)
 
 
-@Kernel.aligned
+@Kernel.aligning(4)
 def _convolve(
     out,
     features,
     weight,
+    rests,
     table,
     bias,
     mean,
@@ -186,9 +208,16 @@ def _convolve(
             found, inside = source.to(tl.uint32) < size.to(tl.uint32), _below(channel, CIN, DEPTH)
             cells = features + source.to(tl.int64)[:, None] * CIN + channel[None, :]
             values = tl.load(cells, found[:, None] & inside[None, :], 0)
-            cells = weight + (column[None, :] * TAPS + tap) * CIN + channel[:, None]
-            matrix = tl.load(cells, inside[:, None] & wanted[None, :], 0)
-            sums = _multiply_add(values, matrix, sums, PRECISION)
+            cells = (column[None, :] * TAPS + tap) * CIN + channel[:, None]
+            matrix = tl.load(weight + cells, inside[:, None] & wanted[None, :], 0)
+            if rests is None:
+                sums = _multiply_add(values, matrix, sums, PRECISION)
+            else:  # matrix units round their sums down, so these start from zero
+                rest = tl.load(rests + cells, inside[:, None] & wanted[None, :], 0)
+                kept = _as_tf32(values)
+                small = tl.dot(values - kept, matrix, input_precision="tf32")
+                small = tl.dot(kept, rest, small, input_precision="tf32")
+                sums += tl.dot(kept, matrix, small, input_precision="tf32")
 
     if bias is not None:
         sums += tl.load(bias + column, wanted, 0).to(wide)[None, :]
@@ -205,7 +234,7 @@ def _convolve(
     tl.store(cells, sums, present[:, None] & wanted[None, :])
 
 
-@Kernel.aligned
+@Kernel.aligning(3)
 def _correlate(
     parts,
     upstream,

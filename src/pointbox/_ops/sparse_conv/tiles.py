@@ -3,7 +3,6 @@
 They depend on the type and the channels, and never on the number of rows.
 """
 
-from functools import cache
 from typing import NamedTuple
 
 
@@ -20,7 +19,7 @@ class Tile(NamedTuple):
 # By the bytes of a feature, then by the most channels on either side. Measured on an H100.
 _CONVOLVE = {
     2: {
-        16: Tile(128, 16, 16, 4, 5),
+        16: Tile(256, 16, 16, 4, 5),
         32: Tile(128, 32, 32, 4, 5),
         64: Tile(128, 64, 64, 4, 5),
         128: Tile(128, 128, 64, 4, 5),
@@ -52,7 +51,6 @@ _MODEST = Tile(64, 64, 32, 4, 2)  # fits the 64 KB of shared memory that every G
 _AMPLE_MEMORY = 220_000
 
 
-@cache
 def choose(correlate: bool, itemsize: int, depth: int, columns: int, shared_memory: int) -> Tile:
     """The tile for the convolution, or for the weight's gradient."""
     if itemsize == 8:

@@ -44,18 +44,18 @@ def lay_out(limit: int, most: int) -> Layout:
 
 
 @triton.jit
-def mark(keys, key, present, LEVEL: tl.constexpr, LEVELS: tl.constexpr):
+def mark(keys, key, present, level, LEVELS: tl.constexpr):
     """Set some keys' bits in a level. The levels above it are counted."""
-    place, present = rank(keys, key, present, LEVEL, LEVELS)
-    bit = ((key >> 5 * (LEVELS - 1 - LEVEL)) & 31).to(tl.int64)
-    words = keys[0] + _first_block(keys, LEVEL) * _BLOCK
+    place, present = rank(keys, key, present, level, LEVELS)
+    bit = ((key >> 5 * (LEVELS - 1 - level)) & 31).to(tl.int64)
+    words = keys[0] + _first_block(keys, level) * _BLOCK
     tl.atomic_or(words + place, 1 << bit, present, sem="relaxed")
 
 
 @triton.jit
-def count(keys, block, total, LEVEL: tl.constexpr, LEVELS: tl.constexpr):
+def count(keys, block, total, level, LEVELS: tl.constexpr):
     """Count a block's bits. The last to finish sums the level's blocks, into `total` if given."""
-    first, blocks = _first_block(keys, LEVEL), keys[2] if LEVEL > 0 else keys[1]
+    first, blocks = _first_block(keys, level), blocks_in(keys, level)
     words = keys[0] + (first + block) * _BLOCK + tl.arange(0, _BLOCK)
     word = tl.load(words)
     bits = count_bits(word.to(tl.int32))
@@ -63,7 +63,7 @@ def count(keys, block, total, LEVEL: tl.constexpr, LEVELS: tl.constexpr):
     sums = keys[0] + _first_block(keys, LEVELS) * _BLOCK
     tl.store(sums + first + block, tl.sum(bits, 0))
     tl.debug_barrier()
-    if tl.atomic_add(sums + _first_block(keys, LEVELS) + LEVEL, 1) == blocks - 1:
+    if tl.atomic_add(sums + _first_block(keys, LEVELS) + level, 1) == blocks - 1:
         before = tl.zeros((), tl.int64)
         for done in range(0, blocks, 512):
             at = done + tl.arange(0, 512)
@@ -75,11 +75,11 @@ def count(keys, block, total, LEVEL: tl.constexpr, LEVELS: tl.constexpr):
 
 
 @triton.jit
-def rank(keys, key, present, DEPTH: tl.constexpr, LEVELS: tl.constexpr):
-    """With a `DEPTH` of `LEVELS`: each key's rank, and whether it is in the set."""
+def rank(keys, key, present, depth, LEVELS: tl.constexpr):
+    """With a `depth` of `LEVELS`: each key's rank, and whether it is in the set."""
     sums = keys[0] + _first_block(keys, LEVELS) * _BLOCK
     place = key >> 5 * LEVELS
-    for level in tl.static_range(DEPTH):
+    for level in range(depth):
         first = _first_block(keys, level)
         word = tl.load(keys[0] + first * _BLOCK + place, present, 0)
         before = tl.load(sums + first + (place >> _BLOCK_BITS), present, 0).to(key.dtype)
@@ -90,5 +90,10 @@ def rank(keys, key, present, DEPTH: tl.constexpr, LEVELS: tl.constexpr):
 
 
 @triton.jit
-def _first_block(keys, LEVEL: tl.constexpr):
-    return (keys[1] * (LEVEL > 0) + (LEVEL - (LEVEL > 0)) * keys[2]).to(tl.int64)
+def blocks_in(keys, level):
+    return tl.where(level > 0, keys[2], keys[1])
+
+
+@triton.jit
+def _first_block(keys, level):
+    return tl.where(level > 0, keys[1] + keys[2] * (level - 1), 0).to(tl.int64)

@@ -3,7 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -29,21 +29,21 @@ class Kernel:
     stream.
     """
 
-    def __init__(self, function: Callable[..., None], aligned: bool = False) -> None:
+    def __init__(self, function: Callable[..., None], aligned: int = 0) -> None:
         kinds = {name: p.annotation for name, p in inspect.signature(function).parameters.items()}
         variables = [name for name, kind in kinds.items() if kind is not tl.constexpr]
         self._tensors = list(kinds.values()).count(inspect.Parameter.empty)
         self._variables = len(variables)
-        general = variables[self._tensors :] if aligned else variables
+        general = variables[aligned:]
         self.jit = triton.jit(
             function, do_not_specialize=general, do_not_specialize_on_alignment=general
         )
         self._compiled: dict[tuple[Any, ...], _Compiled] = {}
 
     @classmethod
-    def aligned(cls, function: Callable[..., None]) -> "Kernel":
-        """The decorator for a kernel with wide loads. Each of its tensors must be `aligned`."""
-        return cls(function, aligned=True)
+    def aligning(cls, count: int) -> Callable[[Callable[..., None]], "Kernel"]:
+        """The decorator for a kernel with wide loads, whose first `count` tensors are `aligned`."""
+        return partial(cls, aligned=count)
 
     def __call__(self, programs: int, *arguments: Any, **options: Any) -> None:
         """Launch. `options` are Triton's, such as ``num_warps``: the same ones every time."""
@@ -120,11 +120,9 @@ def _processors(device: int) -> int:
     return int(torch.cuda.get_device_properties(device).multi_processor_count)
 
 
-def shared_memory(tensor: torch.Tensor) -> int:
-    """The bytes of shared memory that a program may have beside this tensor."""
-    return _shared_memory(tensor.get_device()) if tensor.is_cuda else 0
-
-
 @cache
-def _shared_memory(device: int) -> int:
+def shared_memory(device: int) -> int:
+    """The bytes of shared memory that a program may have on a GPU: none in the interpreter."""
+    if device < 0:
+        return 0
     return int(triton.runtime.driver.active.utils.get_device_properties(device)["max_shared_mem"])

@@ -8,13 +8,14 @@ launch gets none.
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-RECORDER: ContextVar["Recorder | None"] = ContextVar("pointbox_recorder", default=None)
+RECORDER: ContextVar["Recorder | Literal[False] | None"] = ContextVar("recorder", default=None)
+"""Set during a call on plain tensors without gradients: False if it is not being recorded."""
 
 # PyTorch's own generated code calls these private names. Its public ones take microseconds longer.
 current_device: Callable[[], int] = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)

@@ -120,9 +120,9 @@ class SparseConvolution(WindowLayer):
             raise ValueError(
                 f"`features` must be on {device} like the layer, got {features.device}."
             )
-        kind = "cuda" if features.is_cuda else device.type  # which takes a microsecond
-        if torch.is_autocast_enabled(kind) and features.dtype != torch.float64:
-            return features.to(torch.get_autocast_dtype(kind))
+        kind = () if features.is_cuda else (device.type,)  # naming it takes microseconds
+        if torch.is_autocast_enabled(*kind) and features.dtype != torch.float64:
+            return features.to(torch.get_autocast_dtype(device.type))
         if features.dtype != weight.dtype:
             raise TypeError(
                 f"`features` must be {weight.dtype} like the layer, got {features.dtype}. Convert "

@@ -89,15 +89,16 @@ class WindowLayer(SparseModule):
                 _assume_several(rules.kernel_map.cells.shape[0])
         else:
             rules = self._check_key(x, rules)
-            rows = rules.kernel_map.cells.shape[0]
-        if checks.known(x.features.shape[0] != rows):
+            rows = rules.kernel_map.table.shape[1]
+        features = x.features
+        if checks.known(features.shape[0] != rows):
             source = (
                 "`indices` has"
                 if self.indice_key not in x.indice_dict
                 else f"the kernel map under the `indice_key` {self.indice_key!r} has"
             )
             raise ValueError(f"`features` has {x.features.shape[0]} rows, but {source} {rows}.")
-        if x.features.device != rules.kernel_map.table.device:
+        if features.device != rules.kernel_map.table.device:
             raise ValueError(
                 f"`indices` must be on {x.features.device} like `features`, got {x.indices.device}."
             )
