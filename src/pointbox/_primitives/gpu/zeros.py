@@ -17,6 +17,6 @@ def zeros(size: int, like: Tensor) -> Tensor:
     return memory
 
 
-@Kernel.aligned
+@Kernel.aligning(1)
 def _clear(memory):
     tl.store(memory + tl.program_id(0).to(tl.int64) * _BLOCK + tl.arange(0, _BLOCK), 0)
