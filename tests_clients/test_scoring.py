@@ -59,7 +59,7 @@ def test_distance_mode_is_nuscenes_ap(scans):
     from nuscenes.eval.detection.data_classes import DetectionBox
 
     scene, rng = read_boxes(scans / "nuscenes_lidar_top.boxes.csv"), np.random.default_rng(0)
-    scene = scene[np.isin(scene.labels, DETECTION_NAMES)]
+    scene.labels = rng.choice(DETECTION_NAMES[:5], len(scene))
     labels, detections = [scene[rng.random(len(scene)) < 0.7] for _ in range(12)], []
     for frame in range(12):
         some = scene[rng.integers(0, len(scene), 9 * frame)]

@@ -101,3 +101,9 @@ def test_pictures_and_classes_that_stay_text():
 def test_errors(line, message, capsys):
     assert main(["score", *line.split()]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_a_class_that_is_never_detected_gets_a_notice(capsys):
+    io.write_boxes("labels_csv/000000.csv", io.Boxes(np.ones((1, 7)), labels=["Van"]))
+    assert score("found_csv --labels labels_csv")[1]["ap"] == "0.000000"
+    assert "no detection is of the class Van" in capsys.readouterr().err

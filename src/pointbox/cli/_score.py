@@ -160,6 +160,12 @@ def _score(
         threshold=given.get("", given or None),
         ranges=arguments.ranges,
     )
+    detected = {curve.name for curve in scores if curve.detections}
+    if unseen := [name for name in scores.ap if name not in detected and not given.keys() - {""}]:
+        _notice(
+            f"no detection is of the class {', '.join(unseen):.200}, which counts as 0 in the "
+            f"mean. --threshold CLASS=T picks classes."
+        )
     header = ("class", "from", "to", "threshold", "labels", "detections", "ap")
     return scores, [
         header,

@@ -39,7 +39,7 @@ def draw_curves(
 
     if len(panels) > _MOST_PANELS:
         title += f" (the first {_MOST_PANELS} of {len(panels):,} panels)"
-    panels = panels[:_MOST_PANELS] or [Panel("no labels", [])]
+    panels = panels[:_MOST_PANELS] or [Panel("", [])]
     columns = min(columns, len(panels))
     rows = -(-len(panels) // columns)
     figure = Figure(
@@ -55,9 +55,9 @@ def draw_curves(
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
         if panel.lines:
-            low = sum(line.precision.mean() * line.recall.max() for line in panel.lines)
-            corner = "upper right" if low < 0.15 * len(panel.lines) else "lower left"
-            axes.legend(loc=corner, fontsize=8)  # type: ignore[call-overload]
+            axes.legend(loc="best", fontsize=8)
+        if not any(line.precision.any() for line in panel.lines):
+            axes.text(0.5, 0.4, "no match", ha="center", color="grey")
     if path is not None:
         save(figure, Path(path))
     return figure
