@@ -238,13 +238,12 @@ def _match(found: Side, order: Array, truth: Side, match: str, table: Array) -> 
     else:
         measure = boxes_iou3d if match == "3d" else boxes_iou_bev
         cost, table = -measure(found.boxes[i], truth.boxes[j], aligned=True), -table
-    rank = np.empty_like(order)
-    rank[order] = np.arange(len(order))
-    queue = np.lexsort((cost, rank[i]))
-    matched = np.full((len(table), len(order)), -1, np.int64)
+    order = np.ascontiguousarray(order)
+    starts = np.append(0, np.bincount(i, minlength=len(order)).cumsum())
+    matched, kinds = np.full((len(table), len(order)), -1, np.int64), found.kind[i]
     for limits, row in zip(table, matched, strict=True):
-        pairs = queue[(cost < limits[found.kind[i]])[queue]]
-        match_greedily(i[pairs], j[pairs], np.zeros(len(truth.kind), bool), row)
+        allowed = np.where(cost < limits[kinds], cost, np.inf)
+        match_greedily(order, starts, j, allowed, np.zeros(len(truth.kind), bool), row)
     return matched
 
 

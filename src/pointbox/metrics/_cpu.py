@@ -40,11 +40,20 @@ def list_pairs(a: Array, a_offsets: Array, b: Array, b_offsets: Array, pairs: Ar
 
 
 @kernel
-def match_greedily(detection: Array, label: Array, taken: Array, matched: Array) -> None:
-    """Take each pair in turn if both are free. `matched` starts as -1, and `taken` as False."""
-    for pair in range(len(detection)):
-        if matched[detection[pair]] < 0 and not taken[label[pair]]:
-            matched[detection[pair]], taken[label[pair]] = label[pair], True
+def match_greedily(
+    order: Array, starts: Array, label: Array, cost: Array, taken: Array, matched: Array
+) -> None:
+    """Each detection in turn takes the free label of least cost among its pairs, if that is finite.
+
+    `starts` has each detection's first pair. `matched` starts as -1, and `taken` as False.
+    """
+    for detection in order:
+        best, least = -1, math.inf
+        for pair in range(starts[detection], starts[detection + 1]):
+            if cost[pair] < least and not taken[label[pair]]:
+                best, least = label[pair], cost[pair]
+        if best >= 0:
+            matched[detection], taken[best] = best, True
 
 
 @kernel

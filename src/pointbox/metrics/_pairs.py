@@ -41,7 +41,7 @@ def near_pairs(a: Array, a_offsets: Array, b: Array, b_offsets: Array) -> tuple[
     from ._cpu import list_pairs  # Numba is slow to import
 
     given = np.ascontiguousarray(a), a_offsets, np.ascontiguousarray(b.T), b_offsets
-    pairs = np.empty((2, 2 * (len(a) + len(b)) + 1), np.int64)
+    pairs = np.empty((2, 8 * (len(a) + len(b)) + 1), np.int64)
     count = list_pairs(*given, pairs)
     if count >= pairs.shape[1]:
         pairs = np.empty((2, count + 1), np.int64)
