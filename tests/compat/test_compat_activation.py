@@ -8,8 +8,9 @@ from backends import require
 from pointbox.compat import activate
 
 # A module that is served whole and needs no PyTorch, so that these processes start quickly.
-PROBE = "from pcdet.ops.bev_pool import bev_pool_ext"
+PROBE = "from pcdet import version"
 ACTIVATE = "import pointbox.compat; pointbox.compat.activate('openpcdet')"
+REMEDY = "To get it, build OpenPCDet: `python setup.py develop` in its folder"
 RUN = ("-m", "pointbox", "run")
 
 
@@ -40,26 +41,27 @@ def test_mmcvs_wrappers_are_replaced_before_anything_binds_them(write, python):
 @pytest.mark.parametrize(
     ("compiled", "cause"),
     [
-        (None, "is not installed"),
+        (None, f"is not installed. {REMEDY}"),
         ("", "lacks it too"),
-        ("raise ImportError('undefined symbol')", "does not load: undefined symbol"),
+        ("raise ImportError('undefined symbol')", f"does not load: undefined symbol. {REMEDY}"),
     ],
 )
 def test_a_missing_operator_raises_only_when_called(write, python, compiled, cause):
     if compiled is not None:
-        write("pcdet/ops/bev_pool/bev_pool_ext.py", compiled)
-    script = f"{ACTIVATE}; {PROBE}; f = bev_pool_ext.bev_pool_forward; f(1, b=2)"
+        write("pcdet/version.py", compiled)
+    script = f"{ACTIVATE}; {PROBE}; f = version.operator; f(1, b=2)"
     assert python("-c", script, status=1).endswith(
         "NotImplementedError: pointbox has no drop-in for "
-        f"`pcdet.ops.bev_pool.bev_pool_ext.bev_pool_forward`, and the compiled module {cause}."
+        f"`pcdet.version.operator`, and the compiled module {cause}."
     )
 
 
 def test_a_compiled_module_keeps_its_other_operators(write, python):
+    require("torch")
     write("pcdet/version.py", "__version__ = '0.6.0'")
-    write("pcdet/ops/bev_pool/bev_pool_ext.py", "def bev_pool_forward(): return 42")
-    script = f"{ACTIVATE}; {PROBE}; import pcdet"
-    script += "; print(bev_pool_ext.bev_pool_forward(), pcdet.__version__)"
+    write("pcdet/ops/bev_pool/bev_pool_ext.py", "def bev_pool_v2(): return 42")
+    script = f"{ACTIVATE}; from pcdet.ops.bev_pool import bev_pool_ext; import pcdet"
+    script += "; print(bev_pool_ext.bev_pool_v2(), pcdet.__version__)"
     assert python("-c", script) == "42 0.6.0"
 
 
@@ -84,7 +86,7 @@ def test_activation_reaches_spawned_workers_and_other_pythons(write, python):
 
         def work():
             {PROBE}
-            return bev_pool_ext.__spec__.origin, customised
+            return version.__spec__.origin, customised
 
         if __name__ == "__main__":
             {ACTIVATE}
@@ -118,3 +120,33 @@ def test_run_says_what_it_cannot_start(python):
 def test_run_takes_a_module(write, python):
     write("tools/train.py", f"import sys; {PROBE}; print(__name__, sys.argv[1:])")
     assert python(*RUN, "-m", "tools.train", "-m", "-h") == "__main__ ['-m', '-h']"
+
+
+def test_run_can_keep_a_program_that_asks_for_cuda_on_the_cpu(write, python):
+    require("torch")
+    write(
+        "script.py",
+        """
+        import io, sys, threading
+        assert "torch" not in sys.modules
+        import torch
+
+        torch.cuda.set_device(0)
+        layer, x = torch.nn.Linear(2, 1).cuda().to("cuda:0"), torch.ones(2, device="cuda")
+        layer(x.cuda(non_blocking=True)).backward()
+        made = [layer.weight.grad, x.to(torch.device("cuda"), torch.half), x.to(device=0)]
+        made += [torch.cuda.IntTensor(3), x.new_zeros(1, device=torch.cuda.current_device())]
+        thread = threading.Thread(target=lambda: made.append(x.cuda()))
+        thread.start(), thread.join(), torch.cuda.synchronize()
+
+        file = io.BytesIO()  # as if it had been saved from a GPU
+        torch.serialization.register_package(0, lambda _: "cuda:1", lambda *_: None)
+        torch.save(x, file)
+        made += [torch.load(io.BytesIO(file.getvalue()), at) for at in (None, "cuda")]
+        assert isinstance(x.type(torch.cuda.LongTensor), torch.cuda.LongTensor)
+        assert torch.cuda.BoolTensor is not torch.BoolTensor
+        assert not torch.cuda.is_available() and x.to("meta").is_meta
+        print(len(made), {str(each.device) for each in made}, made[1].dtype, made[3].dtype)
+        """,
+    )
+    assert python(*RUN, "--device", "cpu", "script.py") == "8 {'cpu'} torch.float16 torch.int32"

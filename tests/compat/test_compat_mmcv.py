@@ -62,6 +62,8 @@ def test_missing_neighbours_are_0(put):
     distances, indices = ops.three_nn(centres[:, :1].half(), points.half())
     same(distances, [[[1, 9, np.inf]]], torch.float16)
     same(indices, [[[1, 0, 0]]])
+    batched = put([[[0.0, 0, 0, 9], [1, 0, 0, 0], [0, 0, 0, 0]]])
+    same(ops.three_nn(batched[:, 2:], batched)[1], [[[2, 1, 0]]])
     same(ops.knn(3, points), [[[0, 1], [1, 0], [0, 0]]])
     same(ops.knn(1, points.mT, centres.mT, True), [[[1, 0]]])
 

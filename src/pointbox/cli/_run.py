@@ -9,7 +9,7 @@ import os
 import subprocess
 import sys
 
-from ..compat._activation import CLIENTS, activate_in_children
+from ..compat._activation import CLIENTS, activate_in_children, keep_children_on_cpu
 from ._errors import UserError
 
 
@@ -20,6 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=CLIENTS,
         help="serve only this library, even in place of an installed one; may be repeated "
         "(default: whichever gets imported)",
+    )
+    parser.add_argument(
+        "--device",
+        choices=["cpu"],
+        help="run on the CPU, even where the program says .cuda() (default: as the program says)",
     )
     parser.add_argument(
         "-m",
@@ -36,6 +41,8 @@ def run(arguments: argparse.Namespace) -> None:
         raise UserError("Name a program, as in `pointbox run train.py config.py`.")
     for name in arguments.compat or CLIENTS:
         activate_in_children(name, named=bool(arguments.compat))
+    if arguments.device:
+        keep_children_on_cpu()
     if arguments.module:
         command = [sys.executable, "-m", *command]
     elif command[0].endswith(".py"):

@@ -65,9 +65,19 @@ def install(source: str, named: bool) -> Hooks:
 
 def activate_in_children(name: str, named: bool) -> None:
     """Make every Python started from now on activate `name` when it imports that client."""
-    hooks = _hooks(CLIENTS[name])
+    _pass_on(CLIENTS[name], named)
+
+
+def keep_children_on_cpu() -> None:
+    """Make every Python started from now on use the CPU when it asks PyTorch for CUDA."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    _pass_on("._cpu.hooks", named=False)
+
+
+def _pass_on(source: str, named: bool) -> None:
+    hooks = _hooks(source)
     for package in sorted({module.partition(".")[0] for module in hooks.modules()}):
-        _include(_VARIABLE, f"{package},{CLIENTS[name]},{'named' if named else ''}")
+        _include(_VARIABLE, f"{package},{source},{'named' if named else ''}")
     _include("PYTHONPATH", _STARTUP)
     for other in hooks.needs:
         activate_in_children(other, named=False)

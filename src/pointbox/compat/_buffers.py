@@ -1,6 +1,6 @@
 """Writes results into tensors that the caller allocated, as compiled functions do."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -47,7 +47,18 @@ def fill_kept(boxes: Tensor, out: Tensor, threshold: float, iou: str) -> int:
 
 def add_gradient(out: Tensor, upstream: Tensor, linear: Callable[[Tensor], Tensor]) -> None:
     """Add the gradient that `upstream` gives the input of a linear function."""
+    add_gradients([out], upstream, linear, [torch.zeros_like(out)])
+
+
+def add_gradients(
+    outs: Sequence[Tensor],
+    upstream: Tensor,
+    function: Callable[..., Tensor],
+    inputs: Sequence[Tensor],
+) -> None:
+    """Add the gradients that `upstream` gives the inputs of a function, which is run again."""
     with torch.enable_grad():
-        features = torch.zeros_like(out, requires_grad=True)
-        (gradient,) = torch.autograd.grad(linear(features), features, upstream)
-    out.add_(gradient)
+        leaves = [each.detach().requires_grad_() for each in inputs]
+        gradients = torch.autograd.grad(function(*leaves), leaves, upstream)
+    for out, gradient in zip(outs, gradients, strict=True):
+        out.add_(gradient)

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 from ._packages import Hook, Metadata, Package
 from ._yielding import keeps_compiled
 
-__all__ = ["Hook", "Hooks", "Package", "copy_from", "missing"]
+__all__ = ["Hook", "Hooks", "Package", "call_from", "copy_from", "missing"]
 
 
 @dataclass(eq=False)
@@ -35,6 +35,7 @@ class Hooks(MetaPathFinder):
             run. They serve even where the GPU kernels cannot, so they must need none.
         packages: Each is supplied where it is missing, and replaces an installed one if `named`.
         needs: Other clients that this one imports. They are activated with it, but not `named`.
+        remedy: How to install the compiled modules, for a call to a name that pointbox lacks.
         named: The user asked for this client by name.
     """
 
@@ -43,6 +44,7 @@ class Hooks(MetaPathFinder):
     replacements: Mapping[str, Hook] = field(default_factory=dict)
     packages: Sequence[Package] = ()
     needs: Sequence[str] = ()
+    remedy: str = "install a build that has it"
     named: bool = field(default=False, init=False)
     _yielded: bool = field(default=False, init=False)
 
@@ -69,7 +71,7 @@ class Hooks(MetaPathFinder):
             if name.startswith(f"{package.name}.") and _is_supplied(package):
                 return package.spec(name)
         if name in self.stand_ins:
-            loader = _StandIn(self._original(name, path), self._stand_in)
+            loader = _StandIn(self._original(name, path), self._stand_in, self.remedy)
             return ModuleSpec(name, loader, origin="pointbox")
         if name in self.replacements:
             return ModuleSpec(name, _Replacement(self.replacements[name]), origin="pointbox")
@@ -162,8 +164,8 @@ class _Replacement(Loader):
 
 
 class _StandIn(Loader):
-    def __init__(self, compiled: ModuleSpec | None, hook: Hook) -> None:
-        self._compiled, self._hook = compiled, hook
+    def __init__(self, compiled: ModuleSpec | None, hook: Hook, remedy: str) -> None:
+        self._compiled, self._hook, self._remedy = compiled, hook, remedy
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         # Here rather than in `exec_module`: an extension enters itself in sys.modules as it loads.
@@ -180,7 +182,7 @@ class _StandIn(Loader):
                 raise AttributeError(f"module {spec.name!r} has no attribute {name!r}")
             if hasattr(compiled, name):
                 return getattr(compiled, name)
-            reason = "lacks it too" if compiled else cause
+            reason = "lacks it too" if compiled else f"{cause}. To get it, {self._remedy}"
             return missing(f"{spec.name}.{name}", f"and the compiled module {reason}")
 
         module = ModuleType(spec.name)
@@ -199,6 +201,11 @@ def copy_from(source: str, *names: str) -> Hook:
         vars(module).update({name: getattr(ours, name) for name in names or ours.__all__})
 
     return hook
+
+
+def call_from(source: str, name: str) -> Hook:
+    """The hook `name` in a module of this package, which is imported only when it runs."""
+    return lambda module: getattr(import_module(source, __package__), name)(module)
 
 
 def missing(operator: str, reason: str) -> Callable[..., NoReturn]:

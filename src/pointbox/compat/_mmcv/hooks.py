@@ -6,7 +6,7 @@ each would have to copy a result into the tensor that it allocated.
 
 from types import ModuleType
 
-from .._importing import Hooks, copy_from
+from .._importing import Hooks, call_from, copy_from
 
 _WRAPPERS = {
     "ball_query": ["ball_query"],
@@ -36,15 +36,23 @@ _WRAPPERS = {
 def _extension(module: ModuleType) -> None:
     copy_from("._mmcv.native")(module)
     copy_from("._mmcv.sparse")(module)
-    if module._compiled is None:  # mmcv's report on the environment asks for these
+    if module._compiled is None:
+        for file in ("assign_score", "deform_conv", "roi_align"):  # compiled ones are left in use
+            copy_from(f"._mmcv.{file}")(module)
+        # mmcv's report on the environment asks for these.
         for name in ("get_compiler_version", "get_compiling_cuda_version"):
             setattr(module, name, lambda: "none (pointbox)")
 
 
 HOOKS = Hooks(
-    patches={f"mmcv.ops.{file}": copy_from(".mmcv", *names) for file, names in _WRAPPERS.items()},
+    patches={
+        **{f"mmcv.ops.{file}": copy_from(".mmcv", *names) for file, names in _WRAPPERS.items()},
+        # Not mmengine's own module, which a program may import before it activates.
+        "mmdet3d.structures": call_from("._checkpoints", "allow_mmengine"),
+    },
     stand_ins={"mmcv._ext": _extension},
     replacements={
         "mmdet3d.evaluation.functional.kitti_utils.rotate_iou": copy_from("._rotate_iou")
     },
+    remedy='install the full mmcv in place of mmcv-lite: `mim install "mmcv<2.2"`',
 )

@@ -64,8 +64,11 @@ def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool 
 
 
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
-    """``(B, N, 3)`` distances and int32 indices of the three sources nearest to each target."""
-    expect("target", target, "B", "N", 3)
+    """``(B, N, 3)`` distances and int32 indices of the three sources nearest to each target.
+
+    SA-SSD puts the batch index before x, y and z. Then all four columns count.
+    """
+    expect("target", target, "B", "N", 4 if source.shape[-1] == 4 else 3)
     return _pointnet.nearest(source, target, 3)
 
 

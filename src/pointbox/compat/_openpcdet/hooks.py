@@ -2,7 +2,7 @@
 
 from types import ModuleType
 
-from .._importing import Hooks, copy_from
+from .._importing import Hooks, call_from, copy_from
 
 
 def _version(module: ModuleType) -> None:
@@ -10,17 +10,29 @@ def _version(module: ModuleType) -> None:
     vars(module)["__version__"] = getattr(module._compiled, "__version__", "0+unknown")
 
 
-def _unserved(module: ModuleType) -> None:
-    """pointbox has none of this module's functions."""
+def _stack(module: ModuleType) -> None:
+    for file in ("stack", "vector_pool", "voxel_query"):
+        copy_from(f"._openpcdet.{file}")(module)
 
+
+_FOLLOW_INPUTS = call_from("._openpcdet.wrappers", "follow_inputs")
 
 HOOKS = Hooks(
+    patches={
+        "pcdet.models": call_from("._checkpoints", "allow_openpcdet"),
+        "pcdet.ops.iou3d_nms.iou3d_nms_utils": call_from("._openpcdet.wrappers", "follow_boxes"),
+        "pcdet.ops.pointnet2.pointnet2_batch.pointnet2_utils": _FOLLOW_INPUTS,
+        "pcdet.ops.pointnet2.pointnet2_stack.pointnet2_utils": _FOLLOW_INPUTS,
+        "pcdet.ops.pointnet2.pointnet2_stack.voxel_query_utils": _FOLLOW_INPUTS,
+    },
     stand_ins={
-        "pcdet.ops.bev_pool.bev_pool_ext": _unserved,
-        "pcdet.ops.ingroup_inds.ingroup_inds_cuda": _unserved,
+        "pcdet.ops.bev_pool.bev_pool_ext": copy_from(
+            "._openpcdet.groups", "bev_pool_forward", "bev_pool_backward"
+        ),
+        "pcdet.ops.ingroup_inds.ingroup_inds_cuda": copy_from("._openpcdet.groups", "forward"),
         "pcdet.ops.iou3d_nms.iou3d_nms_cuda": copy_from("._openpcdet.iou3d_nms"),
         "pcdet.ops.pointnet2.pointnet2_batch.pointnet2_batch_cuda": copy_from("._openpcdet.batch"),
-        "pcdet.ops.pointnet2.pointnet2_stack.pointnet2_stack_cuda": copy_from("._openpcdet.stack"),
+        "pcdet.ops.pointnet2.pointnet2_stack.pointnet2_stack_cuda": _stack,
         "pcdet.ops.roiaware_pool3d.roiaware_pool3d_cuda": copy_from("._openpcdet.roiaware"),
         "pcdet.ops.roipoint_pool3d.roipoint_pool3d_cuda": copy_from(
             "._openpcdet.membership", "forward"
@@ -32,4 +44,5 @@ HOOKS = Hooks(
         "pcdet.datasets.once.once_eval.iou_utils": copy_from("._rotate_iou"),
     },
     needs=["spconv", "torch_scatter"],
+    remedy="build OpenPCDet: `python setup.py develop` in its folder",
 )

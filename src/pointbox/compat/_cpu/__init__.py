@@ -1,0 +1,1 @@
+"""``pointbox run --device cpu``."""

@@ -1,0 +1,64 @@
+"""Gives the CPU to a program that asks PyTorch for CUDA."""
+
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+_TYPES = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short")
+_BEFORE_CUDA = 19  # among the ways to restore a saved tensor, CUDA's has priority 20
+
+
+def redirect(module: ModuleType) -> None:
+    """``torch.cuda.is_available()`` stays false, so that code which asks takes its CPU path."""
+    torch.Tensor.cuda = _stay  # type: ignore[method-assign,assignment]
+    vars(torch.cuda).update(
+        {f"{name}Tensor": _TensorType(f"{name}Tensor", (), {}) for name in _TYPES},
+        current_device=lambda: 0,
+        set_device=lambda device: None,
+        synchronize=lambda device=None: None,
+    )
+    torch.serialization.register_package(
+        _BEFORE_CUDA, lambda storage: None, lambda storage, at: storage if _is_cuda(at) else None
+    )
+    _DeviceArguments().__enter__()  # type: ignore[no-untyped-call]
+
+
+class _TensorType(type):
+    """Acts as the CPU's type of the same name. mmengine needs the two to be distinct."""
+
+    def __call__(cls, *arguments: Any, **options: Any) -> Any:
+        return getattr(torch, cls.__name__)(*arguments, **options | {"device": "cpu"})
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, getattr(torch, cls.__name__))
+
+
+def _stay(tensor: torch.Tensor, *arguments: Any, **options: Any) -> torch.Tensor:
+    return tensor
+
+
+def _is_cuda(device: object) -> bool:
+    """A bare number names a GPU too."""
+    named = isinstance(device, str | torch.device) and str(device).startswith("cuda")
+    return named or type(device) is int
+
+
+class _DeviceArguments(TorchFunctionMode):
+    def __torch_function__(
+        self,
+        function: Callable[..., Any],
+        types: object,
+        arguments: Sequence[Any] = (),
+        options: dict[str, Any] | None = None,
+    ) -> Any:
+        options = options or {}
+        if _is_cuda(options.get("device")):
+            options = options | {"device": "cpu"}
+        if function is torch.Tensor.to and len(arguments) > 1 and _is_cuda(arguments[1]):
+            arguments = (arguments[0], "cpu", *arguments[2:])
+        if function is torch.Tensor.type and isinstance(arguments[-1], _TensorType):
+            arguments = (arguments[0], f"torch.{arguments[-1].__name__}")
+        return function(*arguments, **options)
