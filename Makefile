@@ -4,11 +4,12 @@ OLDEST_PYTHON ?= python3.10
 DEMO := .venv-demo
 DEV := .venv-dev
 BENCH := .venv-bench
+DOCS := .venv-docs
 CLIENTS := .venv-clients
 OLDEST := .venv-oldest
 
 .PHONY: demo test test-clients test-oldest-python test-oldest-jax test-oldest-triton
-.PHONY: lint docs bench bench-detector clean
+.PHONY: lint docs picture bench bench-detector clean
 
 # For example: make demo ARGS="--scan 000001.bin"
 demo: $(DEMO)/installed
@@ -46,27 +47,32 @@ lint: $(DEV)/installed
 	$(DEV)/bin/mypy
 	$(DEV)/bin/lint-imports
 
-# Rewrites docs/reference/api.md and docs/demo.png.
-docs: $(DEMO)/installed
-	$(DEMO)/bin/python docs/generate.py
+# Builds the manual. Open build/site/index.html.
+docs: $(DOCS)/installed
+	$(DOCS)/bin/mkdocs build
 
-# Rewrites docs/benchmarks/performance.md. For example: make bench ARGS="--only nms"
+# Redraws docs/demo.png.
+picture: $(DEMO)/installed
+	$(DEMO)/bin/python docs/picture.py
+
+# Rewrites the figures in docs/benchmarks. For example: make bench ARGS="--only nms"
 bench: $(BENCH)/installed
 	$(BENCH)/bin/python -m benchmarks $(ARGS)
 	$(BENCH)/bin/python -m benchmarks.report
 
-# Times mmdetection3d's whole PointRCNN, and rewrites docs/benchmarks/performance.md.
+# Times mmdetection3d's whole PointRCNN, and rewrites those figures.
 bench-detector: $(CLIENTS)/installed
 	$(CLIENTS)/bin/python -m benchmarks --group detector --timeout 1800 $(ARGS)
 	$(CLIENTS)/bin/python -m benchmarks.report
 
 clean:
-	rm -rf $(DEMO) $(DEV) $(BENCH) $(CLIENTS) $(OLDEST) build dist demo.png
+	rm -rf $(DEMO) $(DEV) $(BENCH) $(DOCS) $(CLIENTS) $(OLDEST) build dist demo.png
 
 $(DEMO)/installed: EXTRA := plot
 $(DEV)/installed: EXTRA := dev
 $(BENCH)/installed: EXTRA := bench
-$(DEMO)/installed $(DEV)/installed $(BENCH)/installed: pyproject.toml
+$(DOCS)/installed: EXTRA := docs
+$(DEMO)/installed $(DEV)/installed $(BENCH)/installed $(DOCS)/installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$(EXTRA)]"
 	touch $@

@@ -1,1 +1,1 @@
-"""Times pointbox beside its peers. docs/benchmarks/performance.md has the method."""
+"""Times pointbox beside its peers. docs/benchmarks/method.md has the method."""

@@ -6,7 +6,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-from .case import FILL, Row
+from .case import Row
 from .results import figure, ratios
 
 
@@ -15,7 +15,11 @@ def draw(settings: Mapping[str, Sequence[Row]], path: Path) -> bool:
     panels = {
         title: chosen
         for title, rows in settings.items()
-        if (chosen := [row for row in rows if row["group"] == "workloads" and ratios(row)])
+        if (
+            chosen := [
+                row for row in rows if row["group"] in ("workloads", "sparse") and ratios(row)
+            ]
+        )
     }
     if not panels:
         return False
@@ -30,8 +34,6 @@ def draw(settings: Mapping[str, Sequence[Row]], path: Path) -> bool:
             plot.hlines(y, 1, min(measured.values()), color="0.85", linewidth=5)
             for peer, ratio in measured.items():
                 (legend[peer],) = plot.plot(ratio, y, "o", color=f"C{peers.index(peer)}")
-            if row.get("against", FILL) != FILL:
-                (legend["floor"],) = plot.plot(row["floor"], y, "|", color="black", markersize=9)
         plot.axvline(1, color="0.3", linewidth=0.8)
         plot.set_title(title, loc="left", fontsize=10, fontweight="bold")
         plot.set_yticks(range(len(rows)), [row["case"] for row in rows], fontsize=8)

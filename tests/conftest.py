@@ -10,8 +10,9 @@ from backends import BACKENDS
 
 if "interpreter" in BACKENDS:
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it on import
-# Otherwise each process that runs tests would take most of the GPU's memory for its JAX.
+# Otherwise each process that runs tests would take most of the GPU's memory for its framework.
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
 
 
 def pytest_configure(config):

@@ -39,11 +39,14 @@ def test_a_partial_run_replaces_only_its_rows_and_is_reported(tmp_path):
     results.update(file, nms | {"ms": 123})
     assert results.load(file) == [nms | {"ms": 123}, overlap, elsewhere]
 
-    page = Path(shutil.copy(report.PAGE, tmp_path))
-    report.write(results.load(file), page)
-    text = page.read_text("utf-8")
-    assert "`nms_100` (rival, by 2x)" in text
-    assert "4 / 9: MISSED" in text
+    assert results.verdict(elsewhere) == "MISSED"
+    page = Path(shutil.copy(report.FOLDER / "performance.md", tmp_path))
+    report.write(results.load(file), tmp_path)
+    losses = page.read_text("utf-8").split("## Where a peer wins")[1]
+    assert f"| `nms_100` | {nms['work']} | Other | 2 | rival | **0.5x** |" in losses
+    tables = (tmp_path / "boxes.md").read_text("utf-8")
+    assert "1 (**0.5x**)" in tables
+    assert "MISSED" not in tables
     assert "rival" in page.with_suffix(".svg").read_text("utf-8")
 
 

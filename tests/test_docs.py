@@ -1,9 +1,8 @@
-"""The docs' examples run, their links lead somewhere, and the API page matches the code."""
+"""The docs' examples run, their links lead somewhere, and the API page has every name."""
 
 import doctest
 import importlib
 import re
-import runpy
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ import pointbox
 from pointbox._core import operator
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 GUIDE = ROOT / "docs/internals/adding-an-operator.md"
 
 
@@ -54,6 +53,7 @@ def test_examples_run(page):
 def test_readme_example_gives_what_its_comments_say():
     names = {}
     exec(blocks(ROOT / "README.md", "python")[0], names)
+    assert len(names["cells"]) == 1000
     assert len(np.unique(names["picks"])) == 4096
     assert names["iou"].shape == (3, 3)
     assert names["keep"].tolist() == [1, 2]
@@ -72,29 +72,22 @@ def test_the_guide_makes_a_working_operator(tmp_path, monkeypatch):
         check_prompts(count_near.__doc__, GUIDE.name, {"count_near": count_near})
 
 
-def test_api_page_matches_the_docstrings():
-    page = runpy.run_path(str(ROOT / "docs/generate.py"))["api_page"]()
-    assert text(ROOT / "docs/reference/api.md") == page, "Run `make docs`."
+def test_api_page_has_every_public_name():
+    listed = re.findall(r"^::: (\S+)", text(ROOT / "docs/reference/api.md"), re.MULTILINE)
+    modules = (pointbox, pointbox.io, pointbox.metrics, pointbox.plot)
+    public = {f"{module.__name__}.{name}" for module in modules for name in module.__all__}
+    assert public - set(listed) == set()
 
 
-def test_links_lead_somewhere():
-    broken = []
-    for page in PAGES:
-        for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", text(page)):
-            name, _, anchor = link.partition("#")
-            target = page.parent / name if name else page
-            if not target.exists() or (anchor and anchor not in anchors(target)):
-                broken.append(f"{page.name}: {link}")
-    assert not broken
+def test_readme_links_lead_somewhere_and_to_every_page():
+    """`make docs` checks the manual's own links."""
+    links = re.findall(r"\]\((?!https?:)([^)\s#]+)#?([^)]*)\)", text(ROOT / "README.md"))
+    for name, anchor in links:
+        assert (ROOT / name).exists()
+        assert not anchor or anchor in anchors(ROOT / name)
+    assert set(PAGES[1:]) - {ROOT / name for name, _ in links} == set()
 
 
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", text(page), re.MULTILINE)
     return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
-
-
-def test_readme_lists_every_page():
-    readme = text(ROOT / "README.md")
-    assert [
-        page.name for page in PAGES[1:] if f"]({page.relative_to(ROOT).as_posix()}) |" not in readme
-    ] == []

@@ -18,7 +18,7 @@ jobs:
       fail-fast: false
       matrix:
         targets:
-          - lint demo
+          - lint demo docs
           - test
           - test-clients
           - test-oldest-python

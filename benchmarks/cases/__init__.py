@@ -21,10 +21,19 @@ GROUPS = {
 
 def collect() -> dict[str, tuple[str, Any]]:
     """Each case with its group, by name, in the order of the tables."""
-    families = [import_module(f"{__name__}.{module.name}") for module in iter_modules(__path__)]
-    return {
-        case.name: (group, case)
+    return {case.name: (group, case) for _, group, case in _all()}
+
+
+def families() -> dict[str, str]:
+    """The file of each case, by name."""
+    return {case.name: family for family, _, case in _all()}
+
+
+def _all() -> list[tuple[str, str, Any]]:
+    files = {file.name: import_module(f"{__name__}.{file.name}") for file in iter_modules(__path__)}
+    return [
+        (family, group, case)
         for group in GROUPS
-        for family in families
-        for case in family.CASES.get(group, ())
-    }
+        for family, module in files.items()
+        for case in module.CASES.get(group, ())
+    ]

@@ -23,7 +23,7 @@ def warmup(device: Any = "cpu") -> None:
     Args:
         device: ``"cpu"``, or a CUDA device as PyTorch names it, such as ``"cuda:1"``.
 
-    Example:
+    Examples:
         >>> warmup()
     """
     kind = str(device).partition(":")[0]

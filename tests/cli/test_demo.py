@@ -17,7 +17,14 @@ from pointbox._scene import CLASSES, scatter_proposals, street_scene
 from pointbox.cli import main
 
 HEADER = "x,y,z,dx,dy,dz,yaw\n"
-STAGES = ["furthest_point_sample", "nms3d", "nms3d_normal", "boxes_overlap_bev", "roipoint_pool3d"]
+STAGES = [
+    "voxelize",
+    "furthest_point_sample",
+    "nms3d",
+    "nms3d_normal",
+    "boxes_overlap_bev",
+    "roipoint_pool3d",
+]
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 

@@ -272,17 +272,25 @@ class Jax(Backend):
 class TensorFlow(Backend):
     """If `traced`, in a ``tf.function`` that knows no size but that of a last axis."""
 
-    def __init__(self, traits, traced=False):
+    def __init__(self, traits, traced=False, device="CPU"):
         super().__init__(f"float64 {traits}")
-        self.traced = traced
+        self.traced, self.device = traced, device
         if traced:
             self.traits.remove("sized")
 
     def prepare(self):
         self.tf = require("tensorflow")
+        if not self.tf.config.list_physical_devices(self.device):
+            pytest.skip("TensorFlow finds no GPU")
 
     def array(self, values, dtype=None):
-        return self.tf.constant(np.array(values, dtype))
+        with self.tf.device(self.device):
+            return self.tf.identity(self.tf.constant(np.array(values, dtype)))
+
+    @contextlib.contextmanager
+    def context(self):
+        with super().context(), self.tf.device(self.device):
+            yield
 
     def numpy(self, array):
         return np.asarray(array.numpy(), np.float32 if self.dtype(array) == "bfloat16" else None)
@@ -334,6 +342,7 @@ if has_gpu():
     BACKENDS["cuda-portable"] = Torch("large", "portable", device="cuda")
     BACKENDS["cuda-jax"] = Jax("large tuned", "gpu")
     BACKENDS["cuda-jax-jit"] = Jax("float64 tuned", "gpu", traced=True)
+    BACKENDS["cuda-tensorflow"] = TensorFlow("tuned", device="GPU")
     BACKENDS["cuda-cupy"] = CuPy("float64 views large tuned")
 else:
     BACKENDS["interpreter"] = Interpreter("tuned")

@@ -17,7 +17,7 @@ def backend(name: str) -> Iterator[None]:
         name: ``"auto"`` lets each array's device pick the kernel. ``"portable"`` runs the
             operators' slow definitions in array code, on the same device, for debugging.
 
-    Example:
+    Examples:
         >>> import pointbox
         >>> with pointbox.backend("portable"):
         ...     pointbox.furthest_point_sample([[0, 0, 0], [1, 0, 0], [5, 0, 0]], 2).tolist()

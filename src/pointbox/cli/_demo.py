@@ -23,6 +23,7 @@ from ._device import Device, add_device_option, open_device
 from ._errors import UserError
 from ._inputs import add_calibration_option, add_columns_option, read_boxes_of, read_scan
 
+_VOXEL_SIZE, _BOUNDS = 0.1, (-1e4,) * 3 + (1e4,) * 3
 _SAMPLES = 4096
 _PROPOSALS_PER_BOX = 40
 _ANCHOR_SIZE = (3.9, 1.6, 1.56)  # a car
@@ -111,6 +112,11 @@ def _run_stages(device: Device, scan: Floats, labelled: Floats | None) -> list[A
     """Print a row for each stage. Gives the samples, proposals, kept and pooled indices."""
     stage = _Stage(device)
     points = device.put(scan)
+
+    counts = device.get(stage(pointbox.voxelize, points, _VOXEL_SIZE, _BOUNDS).counts)
+    stage.report(
+        f"{len(counts):,} voxels of {_VOXEL_SIZE} m, the fullest of {counts.max(initial=0):,} points"
+    )
 
     count = min(_SAMPLES, len(scan))
     picks, distances = stage(pointbox.furthest_point_sample, points, count, return_distances=True)

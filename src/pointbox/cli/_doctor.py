@@ -132,6 +132,7 @@ def _wrong_answers(place: _Place) -> list[str]:
         "furthest_point_sample": (pointbox.furthest_point_sample(points, 3), [0, 2, 3]),
         "boxes_iou3d": (pointbox.boxes_iou3d(boxes, boxes)[0], [1, 1 / 3, 0]),
         "nms3d": (pointbox.nms3d(boxes, scores, 0.3), [1, 2]),
+        "voxelize": (pointbox.voxelize(points, 4).voxel, [0, 0, 1, 2]),
         "roipoint_pool3d": (
             pointbox.roipoint_pool3d(points, None, boxes, 2).pooled[..., 0],
             [[0, 1.5], [0, 0], [10, 10]],

@@ -150,7 +150,7 @@ def average_precision(
         ranges: Rising distances from the origin, such as ``(0, 30, 50, inf)``. Each band between
             them is scored too. A matched detection counts in its label's band.
 
-    Example:
+    Examples:
         >>> cars = [[10, 0, 0, 4, 2, 2, 0], [40, 0, 0, 4, 2, 2, 0]]
         >>> found = Boxes([[25, 0, 0, 4, 2, 2, 0], [10.2, 0, 0, 4, 2, 2, 0]], scores=[0.3, 0.9])
         >>> scores = average_precision([found], [Boxes(cars)])

@@ -28,7 +28,7 @@ def box_corners(boxes: Input[ArrayT]) -> ArrayT:
         counter-clockwise from above: front left, rear left, rear right, front right. The top face
         follows in the same order.
 
-    Example:
+    Examples:
         >>> box_corners([[0, 0, 1, 4, 2, 2, 0]])[0, :4].tolist()
         [[2.0, 1.0, 0.0], [-2.0, 1.0, 0.0], [-2.0, -1.0, 0.0], [2.0, -1.0, 0.0]]
     """
@@ -72,7 +72,7 @@ def convert_boxes(boxes: Input[ArrayT], source: str, target: str) -> ArrayT:
     Returns:
         A new array shaped like ``boxes``, in float32, or in float64 if ``boxes`` is.
 
-    Example:
+    Examples:
         >>> convert_boxes([[5, 1, 0, 4, 2, 3, 0]], "bottom_center", "pointbox").tolist()
         [[5.0, 1.0, 1.5, 4.0, 2.0, 3.0, 0.0]]
     """

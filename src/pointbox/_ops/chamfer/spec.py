@@ -27,7 +27,7 @@ def chamfer_distance(
     Returns:
         ``(B,)`` distances.
 
-    Example:
+    Examples:
         >>> chamfer_distance([[0, 0, 0], [4, 0, 0]], [[1, 0, 0]]).tolist()
         6.0
     """

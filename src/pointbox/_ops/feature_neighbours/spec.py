@@ -38,7 +38,7 @@ def feature_knn(
         A named tuple ``(indices, distances)``, both ``(B, Q, k)``, nearest first. Distances are
         Euclidean, not squared, and have no gradient. Missing neighbours are -1 and inf.
 
-    Example:
+    Examples:
         >>> indices, distances = feature_knn([[0, 0, 0, 9], [3, 0, 0, 4]], [[0, 0, 0, 0]], 2)
         >>> indices.tolist(), distances.tolist()
         ([[1, 0]], [[5.0, 9.0]])

@@ -32,7 +32,7 @@ def furthest_feature_sample(
         ``(B, num_samples)`` distinct int64 indices in the order picked, padded with -1 where
         ``lengths`` leaves too few rows.
 
-    Example:
+    Examples:
         >>> features = [[0, 0, 0, 0], [3, 0, 0, 0], [1, 0, 0, 9]]
         >>> furthest_feature_sample(features, 2).tolist()
         [0, 2]
@@ -61,7 +61,7 @@ def furthest_point_sample_with_dist(
     Returns:
         ``(B, num_samples)`` distinct int64 indices in the order picked.
 
-    Example:
+    Examples:
         >>> furthest_point_sample_with_dist([[0, 1, 4], [1, 0, 3], [4, 3, 0]], 3).tolist()
         [0, 2, 1]
     """

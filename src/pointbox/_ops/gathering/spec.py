@@ -23,7 +23,7 @@ def gather_points(features: Input[ArrayT], indices: Array) -> ArrayT:
         ``(B, ..., C)`` in the type of ``features``, with zeros where an index is -1 or otherwise
         out of range.
 
-    Example:
+    Examples:
         >>> gather_points([[1, 2], [3, 4]], [[1, 0], [1, -1]]).tolist()
         [[[3, 4], [1, 2]], [[3, 4], [0, 0]]]
     """
@@ -50,7 +50,7 @@ def interpolate_points(features: Input[ArrayT], indices: Array, weights: Array) 
         ``(B, Q, C)`` in the promoted type of ``features`` and ``weights``. Half types are summed
         in float32.
 
-    Example:
+    Examples:
         >>> interpolate_points([[0, 10], [4, 20]], [[0, 1, -1]], [[0.75, 0.25, 9]]).tolist()
         [[1.0, 12.5]]
     """

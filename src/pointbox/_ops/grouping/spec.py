@@ -36,7 +36,7 @@ def group_points(
         ``(B, Q, k, 3 + C)`` in float32, or in float64 if an input is. A row is all zeros where its
         index is -1 or otherwise out of range.
 
-    Example:
+    Examples:
         >>> points, features = [[1, 0, 0], [5, 2, 0]], [[10], [20]]
         >>> group_points(points, [[4, 0, 0]], [[1, -1]], features, scale=0.5).tolist()
         [[[0.5, 1.0, 0.0, 20.0], [0.0, 0.0, 0.0, 0.0]]]

@@ -75,7 +75,7 @@ def kernel_map(
     Returns:
         A `KernelMap`, which any number of layers with this geometry may share.
 
-    Example:
+    Examples:
         >>> cells = [[0, 0, 0], [0, 0, 1], [0, 3, 3]]
         >>> halved = kernel_map(cells, (4, 4), 2, stride=2)
         >>> halved.cells.tolist(), halved.shape

@@ -25,7 +25,7 @@ def points_in_boxes(
     Returns:
         ``(B, N)`` int64 box indices, with -1 for a point in no box.
 
-    Example:
+    Examples:
         >>> boxes = [[0, 0, 0, 4, 2, 2, 0], [1, 0, 0, 4, 2, 2, 0]]
         >>> points_in_boxes([[0, 0, 0], [2.5, 0, 0], [9, 0, 0]], boxes).tolist()
         [0, 1, -1]
@@ -48,7 +48,7 @@ def points_in_boxes_all(
     Returns:
         ``(B, N, M)`` booleans, by the rule of `points_in_boxes`.
 
-    Example:
+    Examples:
         >>> boxes = [[0, 0, 0, 4, 2, 2, 0], [1, 0, 0, 4, 2, 2, 0]]
         >>> points_in_boxes_all([[0, 0, 0], [2.5, 0, 0]], boxes).tolist()
         [[True, True], [False, True]]

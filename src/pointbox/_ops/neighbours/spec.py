@@ -62,7 +62,7 @@ def ball_query(
         repeat the first neighbour, and a query with none has -1. ``count`` is ``(B, Q)``, the
         number of neighbours found, at most ``k``.
 
-    Example:
+    Examples:
         >>> points = [[5, 0, 0], [0.9, 0, 0], [0.1, 0, 0]]
         >>> indices, count = ball_query(points, [[0, 0, 0], [0, 9, 0]], 1.0, 3)
         >>> indices.tolist(), count.tolist()
@@ -109,7 +109,7 @@ def knn(
         A named tuple ``(indices, distances)``, both ``(B, Q, k)``, nearest first. Distances are
         Euclidean, not squared, and have no gradient. Missing neighbours are -1 and inf.
 
-    Example:
+    Examples:
         >>> indices, distances = knn([[5, 0, 0], [0, 2, 0]], [[0, 0, 0]], 3)
         >>> indices.tolist(), distances.tolist()
         ([[1, 0, -1]], [[2.0, 5.0, inf]])

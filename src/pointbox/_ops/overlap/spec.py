@@ -26,7 +26,7 @@ def boxes_overlap_bev(a: Input[ArrayT], b: Array, *, aligned: bool = False) -> A
     Returns:
         ``(B, M, K)`` areas, or ``(B, M)`` with ``aligned``.
 
-    Example:
+    Examples:
         >>> boxes_overlap_bev([[0, 0, 0, 4, 2, 1, 0]], [[1, 0, 5, 4, 2, 1, 0]]).tolist()
         [[6.0]]
     """
@@ -37,7 +37,7 @@ def boxes_overlap_bev(a: Input[ArrayT], b: Array, *, aligned: bool = False) -> A
 def boxes_iou_bev(
     a: Input[ArrayT], b: Array, *, aligned: bool = False, variant: str = "iou"
 ) -> ArrayT:
-    """Measure intersection over union, seen from above.
+    """Measure intersection over union (IoU) in bird's-eye view (BEV), that is from above.
 
     Gradients reach ``a`` and ``b``, as in `boxes_overlap_bev`.
 
@@ -55,7 +55,7 @@ def boxes_iou_bev(
         give exactly 0, and non-finite ones NaN. GIoU and DIoU are from -1 to 1, and -1 for an
         empty box.
 
-    Example:
+    Examples:
         >>> boxes_iou_bev([[0, 0, 0, 3, 2, 1, 0]], [[1, 0, 5, 3, 2, 1, 0]]).tolist()
         [[0.5]]
         >>> boxes_iou_bev([[0, 0, 0, 2, 2, 1, 0]], [[6, 0, 0, 2, 2, 1, 0]], variant="giou").tolist()
@@ -84,7 +84,7 @@ def boxes_iou3d(
         give exactly 0, and non-finite ones NaN. GIoU and DIoU are from -1 to 1, and -1 for an
         empty box.
 
-    Example:
+    Examples:
         >>> boxes_iou3d([[0, 0, 0, 4, 2, 3, 0]], [[0, 0, 1, 4, 2, 3, 0]]).tolist()
         [[0.5]]
     """

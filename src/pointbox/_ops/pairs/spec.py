@@ -32,7 +32,7 @@ def radius_pairs(
     Returns:
         ``(2, E)`` int64: the queries' indices above the points', by query and then by point.
 
-    Example:
+    Examples:
         >>> points = [[5, 0, 0], [0.9, 0, 0], [0.1, 0, 0]]
         >>> radius_pairs(points, [[0, 0, 0], [0, 9, 0], [5, 0, 0]], 1.0).tolist()
         [[0, 0, 2], [1, 2, 0]]

@@ -96,7 +96,7 @@ def roipoint_pool3d(
         ``(B, M)`` and marks those boxes. ``return_indices`` adds ``indices``,
         ``(B, M, num_samples)``, with -1 for them.
 
-    Example:
+    Examples:
         >>> points = [[0.5, 0, 0], [9, 9, 9], [-0.5, 0, 0]]
         >>> pooled, empty = roipoint_pool3d(points, [[1], [2], [3]], [[0, 0, 0, 2, 2, 2, 0]], 3)
         >>> pooled[0].tolist()

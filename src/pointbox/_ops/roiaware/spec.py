@@ -42,7 +42,7 @@ def roiaware_pool3d(
     Returns:
         ``(B, M, *grid, C)`` in the type of ``features``, with zeros in an empty cell.
 
-    Example:
+    Examples:
         >>> points, features = [[-1, 0, 0], [1, 0, 0], [1.5, 0, 0]], [[-2.0], [5.0], [7.0]]
         >>> roiaware_pool3d(points, features, [[0, 0, 0, 4, 2, 2, 0]], (2, 1, 1)).ravel().tolist()
         [-2.0, 7.0]

@@ -60,7 +60,7 @@ def furthest_point_sample(
     start: int | Array = 0,
     return_distances: bool = False,
 ) -> ArrayT | Samples[ArrayT]:
-    """Pick well-spread points, each the furthest from those already picked.
+    """Farthest point sampling (FPS): pick points, each the furthest from those before it.
 
     The picks are exactly those of the sequential loop, on every back end. Ties go to the lowest
     index. Repeated points follow the distinct ones, then non-finite points, each in index order.
@@ -82,7 +82,7 @@ def furthest_point_sample(
         With ``return_distances``, a named tuple ``(indices, distances)``: inf for the first pick,
         and 0 for repeats, non-finite points and padding.
 
-    Example:
+    Examples:
         >>> points = [[0, 0, 0], [1, 0, 0], [10, 0, 0], [4, 0, 0]]
         >>> furthest_point_sample(points, 3).tolist()
         [0, 2, 3]

@@ -68,7 +68,7 @@ def scatter_points(
         index names. ``return_indices`` makes it a named tuple ``(reduced, indices)`` of two such
         arrays, with indices of -1 in those rows.
 
-    Example:
+    Examples:
         >>> scatter_points([[1.0], [5.0], [3.0], [9.0]], [2, 0, 2, -1], 3, reduce="mean").tolist()
         [[5.0], [0.0], [2.0]]
     """

@@ -39,7 +39,7 @@ def sparse_conv(
         ``(M, Cout)``, a row for each of ``kernel_map.cells``, in the promoted type of ``features``
         and ``weight``. A row that reads nothing is the bias.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from pointbox import kernel_map
         >>> near = kernel_map([[0, 0, 0], [0, 0, 1], [0, 3, 3]], (4, 4), 3, mode="submanifold")

@@ -21,7 +21,7 @@ def sparse_max_pool(features: Input[ArrayT], kernel_map: KernelMap[Array]) -> Ar
     Returns:
         ``(M, C)``, a row for each of ``kernel_map.cells``. A row that reads nothing is zeros.
 
-    Example:
+    Examples:
         >>> from pointbox import kernel_map
         >>> halved = kernel_map([[0, 0, 0], [0, 0, 1], [0, 3, 3]], (4, 4), 2, stride=2)
         >>> sparse_max_pool([[1], [2], [-4]], halved).tolist()

@@ -33,7 +33,7 @@ def nms3d(
     max_keep: int | None = None,
     score_threshold: float | None = None,
 ) -> ArrayT:
-    """Drop the boxes of one scene that overlap a better box.
+    """Non-maximum suppression (NMS): drop the boxes of one scene that overlap a better box.
 
     Boxes are taken by falling score. Equal scores keep index order, and NaN scores come last. A
     box goes when its IoU with a kept box of its label is strictly above the threshold. Empty and
@@ -55,7 +55,7 @@ def nms3d(
     Returns:
         int64 indices of the kept boxes, best score first.
 
-    Example:
+    Examples:
         >>> boxes = [[0, 0, 0, 4, 2, 2, 0], [0.2, 0, 0, 4, 2, 2, 0.1], [9, 0, 0, 4, 2, 2, 0]]
         >>> nms3d(boxes, [0.5, 0.9, 0.7], 0.5).tolist()
         [1, 2]
@@ -78,7 +78,7 @@ def nms3d_normal(
 ) -> ArrayT:
     """`nms3d` with ``iou="normal"``: IoU seen from above, as if every yaw were 0.
 
-    Example:
+    Examples:
         >>> boxes = [[0, 0, 0, 4, 1, 1, 0], [0, 0, 0, 4, 1, 1, 1.57]]
         >>> nms3d_normal(boxes, [0.9, 0.8], 0.5).tolist()
         [0]
@@ -114,7 +114,7 @@ def nms3d_padded(
         A named tuple ``(keep, count)``: ``(B, max_keep)`` int64 indices, best score first and
         padded with -1, and the ``(B,)`` numbers of kept boxes.
 
-    Example:
+    Examples:
         >>> boxes = [[0, 0, 0, 4, 2, 2, 0], [0.2, 0, 0, 4, 2, 2, 0.1], [9, 0, 0, 4, 2, 2, 0]]
         >>> keep, count = nms3d_padded([boxes], [[0.5, 0.9, 0.7]], 0.5, 4)
         >>> keep.tolist(), count.tolist()
@@ -150,7 +150,7 @@ def circle_nms(
     Returns:
         int64 indices of the kept boxes, best score first.
 
-    Example:
+    Examples:
         >>> boxes = [[0, 0, 0, 1, 1, 2, 0], [1.5, 0, 0, 1, 1, 2, 0], [9, 0, 0, 1, 1, 2, 0]]
         >>> circle_nms(boxes, [0.5, 0.9, 0.7], 2).tolist()
         [1, 2]
@@ -171,7 +171,7 @@ def circle_nms_padded(
 ) -> Kept[ArrayT]:
     """`circle_nms` on several scenes at once, with the arguments and results of `nms3d_padded`.
 
-    Example:
+    Examples:
         >>> boxes = [[0, 0, 0, 1, 1, 2, 0], [1.5, 0, 0, 1, 1, 2, 0], [9, 0, 0, 1, 1, 2, 0]]
         >>> keep, count = circle_nms_padded([boxes], [[0.5, 0.9, 0.7]], 2, 4)
         >>> keep.tolist(), count.tolist()

@@ -86,7 +86,7 @@ def voxelize(
         a batch ``(V, 4)`` with the cloud first. ``counts`` is ``(V,)``. ``voxel`` is ``(N,)`` or
         ``(B, N)``: each point's row in those two, or -1.
 
-    Example:
+    Examples:
         >>> cells, counts, voxel = voxelize([[2.5, 0, 0], [-0.5, 0, 1], [2.1, 0.9, 0]], 1.0)
         >>> cells.tolist(), counts.tolist(), voxel.tolist()
         ([[2, 0, 0], [-1, 0, 1]], [2, 1], [0, 1, 0])
@@ -112,7 +112,7 @@ def voxelize_padded(
         A named tuple ``(cells, counts, voxel, count)``. V is ``B * max_voxels``, and cloud b has
         ``count[b]`` voxels from row ``b * max_voxels`` on. Spare cells are -1, with counts of 0.
 
-    Example:
+    Examples:
         >>> found = voxelize_padded([[2.5, 0, 0], [9, 9, 9]], 1.0, (0, 0, 0, 4, 4, 4), 2)
         >>> [array.tolist() for array in found]
         [[[2, 0, 0], [-1, -1, -1]], [1, 0], [0, -1], 1]
@@ -154,7 +154,7 @@ def hard_voxelize(
         after each voxel's points. ``cells`` is ``(V, 3)`` int32 as x, y, z, or for a batch
         ``(V, 4)`` with the cloud first. ``counts`` is ``(V,)``, and at most ``max_points``.
 
-    Example:
+    Examples:
         >>> points = [[2.5, 0, 0], [0.5, 0, 1], [2.25, 0.5, 0], [2.75, 0, 0]]
         >>> voxels, cells, counts = hard_voxelize(points, 1.0, (0, 0, 0, 4, 4, 4), 2, 100)
         >>> voxels[..., 0].tolist(), cells.tolist(), counts.tolist()
@@ -181,7 +181,7 @@ def hard_voxelize_padded(
         ``count[b]`` voxels from row ``b * max_voxels`` on. Spare cells are -1, with points and
         counts of 0.
 
-    Example:
+    Examples:
         >>> clouds = [[[2.5, 0, 0]], [[9, 9, 9]]]
         >>> found = hard_voxelize_padded(clouds, 1.0, (0, 0, 0, 4, 4, 4), 5, 1)
         >>> found.cells.tolist(), found.count.tolist()

@@ -31,7 +31,7 @@ def set_num_threads(n: int) -> None:
     Args:
         n: From 1 to 1,024. The calling thread counts as one.
 
-    Example:
+    Examples:
         >>> before = get_num_threads()
         >>> set_num_threads(3)
         >>> get_num_threads()

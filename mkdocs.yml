@@ -1,0 +1,79 @@
+site_name: pointbox
+site_description: Fast, exact geometry operators for lidar detectors, in pure Python
+site_dir: build/site
+use_directory_urls: false
+strict: true
+exclude_docs: "*.py"
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections, navigation.tabs]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - tables
+  - toc: { permalink: true }
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_options: { returns_multiple_items: false, returns_named_value: false }
+            docstring_section_style: list
+            heading_level: 3
+            members_order: source
+            separate_signature: true
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+
+nav:
+  - Guide:
+      - Start: index.md
+      - Switch a toolbox: guide/migration.md
+      - Write a model: guide/model.md
+      - Thin and crop scans: guide/commands.md
+      - Score detections: guide/scoring.md
+      - Deploy with ONNX: guide/deploy.md
+      - Operators:
+          - guide/voxels.md
+          - guide/sparse.md
+          - guide/neighbours.md
+          - guide/files.md
+      - Frameworks:
+          - guide/pytorch.md
+          - guide/jax.md
+          - guide/tensorflow.md
+          - guide/cupy.md
+          - guide/open3d.md
+          - guide/pyg.md
+  - Reference:
+      - reference/api.md
+      - reference/conventions.md
+      - reference/limits.md
+      - reference/support.md
+  - Internals:
+      - internals/layout.md
+      - internals/algorithms.md
+      - internals/sparse.md
+      - internals/cpu.md
+      - internals/adding-an-operator.md
+      - internals/drop-ins.md
+      - internals/compatibility.md
+  - Benchmarks:
+      - benchmarks/performance.md
+      - Points: benchmarks/points.md
+      - Boxes: benchmarks/boxes.md
+      - Voxels and sparse convolution: benchmarks/voxels.md
+      - Models, calls and start-up: benchmarks/system.md
+      - benchmarks/method.md
