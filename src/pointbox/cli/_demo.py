@@ -115,7 +115,7 @@ def _run_stages(device: Device, scan: Floats, labelled: Floats | None) -> list[A
 
     counts = device.get(stage(pointbox.voxelize, points, _VOXEL_SIZE, _BOUNDS).counts)
     stage.report(
-        f"{len(counts):,} voxels of {_VOXEL_SIZE} m, the fullest of {counts.max(initial=0):,} points"
+        f"{len(counts):,} voxels of {_VOXEL_SIZE} m, with up to {counts.max(initial=0)} points"
     )
 
     count = min(_SAMPLES, len(scan))

@@ -24,13 +24,11 @@ current_stream: Callable[[int], int] = getattr(
     "_cuda_getCurrentRawStream",
     lambda device: torch.cuda.current_stream(device).cuda_stream,
 )
-try:
-    from torch._C._dynamo.guards import _empty_strided_cuda as _empty  # type: ignore[attr-defined]
-except ImportError:
-
-    def _empty(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-        return torch.empty_strided(shape, strides, dtype=dtype, device="cuda")
-
+_empty: Callable[..., Tensor] = getattr(
+    getattr(getattr(torch._C, "_dynamo", None), "guards", None),
+    "_empty_strided_cuda",
+    lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device="cuda"),
+)
 
 _ALLOCATIONS = frozenset({"empty", "empty_like", "new_empty"})
 _VIEWS = frozenset({"__getitem__", "contiguous", "reshape", "squeeze", "view"})
