@@ -34,7 +34,7 @@ class FeaturePropagation(nn.Module):
 
     def forward(self, points: Tensor, features: Tensor, centres: Tensor, pooled: Tensor) -> Tensor:
         indices, distances = pointbox.knn(centres, points, 3)
-        weights = nn.functional.normalize(1 / (distances + 1e-8), p=1, dim=-1)
+        weights = nn.functional.normalize(1 / distances.clamp(min=1e-8), p=1, dim=-1)
         spread = pointbox.interpolate_points(pooled, indices, weights)
         return self.mlp(torch.cat([features, spread], dim=-1))
 

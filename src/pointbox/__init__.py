@@ -100,11 +100,12 @@ if TYPE_CHECKING:
     from . import compat as compat
     from . import io as io
     from . import metrics as metrics
+    from . import onnx as onnx
     from . import plot as plot
 else:
 
     def __getattr__(name: str) -> object:
         """Subpackages load at their first use."""
-        if name in ("compat", "io", "metrics", "plot"):
+        if name in ("compat", "io", "metrics", "onnx", "plot"):
             return import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from .._core.operator import Array, Int32, Operator
+from .torch_onnx import name_the_cure
 from .torch_state import PLAIN_OPTIONS, PLAIN_TENSORS, is_traced, is_transformed
 
 _LIBRARY = torch.library.Library("pointbox", "DEF")  # type: ignore[no-untyped-call]
@@ -44,6 +45,7 @@ def register(
         return _pack(compute(operator, tuples(arguments)))
 
     def fake(*arguments: Any) -> Any:
+        name_the_cure()
         return _pack(allocate(operator, tuples(arguments)))
 
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:

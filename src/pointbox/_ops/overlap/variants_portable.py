@@ -26,10 +26,14 @@ def overlap_variant(
 ) -> None:
     xp = namespace(a)
     for chunk in chunks(a, result.shape, 2 * PAIR_COST):
-        pair = pairs_in(chunk, a, b)
-        iou = measure_pairs(xp, *pair, measure)
-        value = iou - _PENALTIES[variant](xp, *pair, iou, measure)[0]
-        result[chunk] = xp.where(_solid(xp, *pair, measure), value, iou - 1)
+        result[chunk] = measure_variant(xp, *pairs_in(chunk, a, b), measure, variant)
+
+
+def measure_variant(xp: Any, a: Array, b: Array, measure: str, variant: str) -> Array:
+    """The ``"giou"`` or ``"diou"`` of boxes that broadcast against each other."""
+    iou = measure_pairs(xp, a, b, measure)
+    value = iou - _PENALTIES[variant](xp, a, b, iou, measure)[0]
+    return xp.where(_solid(xp, a, b, measure), value, iou - 1)
 
 
 def overlap_variant_backward(

@@ -7,6 +7,7 @@ This is the only portable operator that waits for the device. With fixed shapes 
 clip all N x N pairs and take N dependent steps.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from ..._core.operator import Array
@@ -51,21 +52,36 @@ def suppress_by_rules(
     keep[...] = -1
     for b in range(boxes.shape[0]):
         length = boxes.shape[1] if lengths is None else max(int(lengths[b]), 0)
-        order = _best_first(xp, scores[b, :length])
+        order = best_first(xp, scores[b, :length])
         if cut:
             order = order[scores[b, order] > score_threshold]
-        own, limits = None if labels is None else labels[b], xp.zeros_like(scores[b]) + threshold
-        for label, limit in enumerate(thresholds):
-            limits = xp.where(own == label, limit, limits)
+        own = None if labels is None else labels[b]
+        limits = limits_of(xp, scores[b], own, threshold, thresholds)
         kept = _Scene(boxes[b], own, limits, measure).suppress(order, keep.shape[1])
         keep[b, : kept.shape[0]], count[b] = kept, kept.shape[0]
 
 
-def _best_first(xp: Any, scores: Array) -> Array:
+def best_first(xp: Any, scores: Array) -> Array:
     """The order of falling scores, then NaN. Devices differ in how they sort NaN and -0."""
     missing = xp.isnan(scores)
     order = xp.argsort(xp.where(missing | (scores == 0), 0.0, -scores), stable=True)
     return order[xp.argsort(xp.astype(missing[order], xp.int32), stable=True)]
+
+
+def limits_of(
+    xp: Any, scores: Array, labels: Array | None, threshold: float, thresholds: Sequence[float]
+) -> Array:
+    """Each box's threshold or radius."""
+    limits = xp.zeros_like(scores) + threshold
+    for label, limit in enumerate(thresholds):
+        limits = xp.where(labels == label, limit, limits)
+    return limits
+
+
+def reach_of(xp: Any, boxes: Array, limits: Array) -> Array:
+    """An IoU above t puts the centres within 1 - t of the sum of the half diagonals."""
+    diagonal = xp.sqrt(boxes[:, 3] * boxes[:, 3] + boxes[:, 4] * boxes[:, 4])
+    return diagonal * ((1 - limits + _SLACK) / 2)
 
 
 class _Scene:
@@ -77,11 +93,7 @@ class _Scene:
             boxes = xp.concat([boxes[:, :6], xp.zeros_like(boxes[:, :1])], axis=1)
         self.boxes, self.labels, self.limits = boxes[:, :7], labels, limits
         self.measure = "bev" if iou == "normal" else iou
-        # An IoU above t puts the centres within 1 - t of the sum of the half diagonals.
-        diagonal = xp.sqrt(boxes[:, 3] * boxes[:, 3] + boxes[:, 4] * boxes[:, 4])
-        self.reach = diagonal * ((1 - limits + _SLACK) / 2)
-        if iou == "circle":
-            self.reach = limits / 2
+        self.reach = limits / 2 if iou == "circle" else reach_of(xp, boxes, limits)
 
     def suppress(self, order: Array, limit: int) -> Array:
         """The first `limit` boxes that are kept when they are taken in this order."""
