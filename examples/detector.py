@@ -167,9 +167,8 @@ def main():
     )
     if find_spec("matplotlib"):
         near = (points[:, :2].abs() < points.new_tensor(BOUNDS[3:5])).all(1)
-        pointbox.plot.show(
-            points[near], found[0], path=picture, title="Detections on a simulated street"
-        )
+        sure = found[0][found[0].scores > 0.5]
+        pointbox.plot.show(points[near], sure, path=picture, title="Detections, simulated street")
         print(f"Wrote {picture}")
     else:
         print("Install the `plot` extra to draw the detections.")

@@ -48,7 +48,8 @@ def feature_knn(
     _check_columns(call, *arrays)
     clouds = layouts(call, arrays, (lengths, query_lengths), (offsets, query_offsets))
     operator = search_flat_features if call.flat else search_features
-    return Nearest(*call.run(operator, *call.geometry(*arrays), *clouds, nearest_count(k)))
+    k = nearest_count(k)
+    return Nearest(*call.run(operator, *call.geometry(*arrays), *clouds, k))
 
 
 def _check_columns(call: Call, features: Array, queries: Array) -> None:

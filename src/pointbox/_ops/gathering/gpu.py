@@ -138,7 +138,7 @@ def _scatter(
     sums = gradient.zero_() if gradient.dtype == wide else torch.zeros_like(gradient, dtype=wide)
     if count := indices.numel() // batch:
         rows, columns = _tile(channels, True)
-        upstream = upstream.reshape(-1, channels)  # some columns of wider rows are read in place
+        upstream = upstream.flatten(0, -2)  # some columns of wider rows are read in place
         upstream = upstream if upstream.stride(1) == 1 else upstream.contiguous()
         _add_rows(
             batch * ceil_div(count, rows),

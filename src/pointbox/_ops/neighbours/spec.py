@@ -118,7 +118,8 @@ def knn(
     arrays = call.geometry(call.points("points", points), call.points("queries", queries))
     clouds = (*arrays, *layouts(call, arrays, (lengths, query_lengths), (offsets, query_offsets)))
     operator = search_flat_nearest if call.flat else search_nearest
-    return Nearest(*call.run(operator, *clouds, nearest_count(k)))
+    k = nearest_count(k)
+    return Nearest(*call.run(operator, *clouds, k))
 
 
 def nearest_count(k: int) -> int:
