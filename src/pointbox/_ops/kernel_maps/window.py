@@ -46,21 +46,22 @@ class Window(NamedTuple):
 
     def check(self) -> None:
         """Refuse a window that leaves no output, or that is past the kernels' limits."""
-        if min(self.new_shape) < 1:
+        batch_size, shape, new_shape, kernel_size, stride, padding, dilation = self
+        if min(new_shape) < 1:
             raise ValueError(
-                f"A kernel of size {self.kernel_size}, with padding {self.padding} and dilation "
-                f"{self.dilation}, does not fit a grid of shape {self.shape}."
+                f"A kernel of size {kernel_size}, with padding {padding} and dilation {dilation}, "
+                f"does not fit a grid of shape {shape}."
             )
-        taps = math.prod(self.kernel_size)
+        taps = math.prod(kernel_size)
         if taps > MAX_TAPS:
             raise ValueError(f"`kernel_size` may have {MAX_TAPS:,} taps at most, got {taps:,}.")
-        for shape in (self.shape, self.new_shape):
-            if max(shape) > _MAX_SIDE or self.batch_size * math.prod(shape) > _MAX_VOLUME:
-                raise ValueError(
-                    f"A grid's `shape` may have 2^30 cells a side and 2^62 in a batch, got "
-                    f"{shape} for a batch of {self.batch_size}."
-                )
-        if max(*self.stride, *self.padding, *self.dilation) * MAX_TAPS > _MAX_SIDE:
+        volume = batch_size * max(math.prod(shape), math.prod(new_shape))
+        if volume > _MAX_VOLUME or max(shape + new_shape) > _MAX_SIDE:
+            raise ValueError(
+                f"A grid's `shape` may have 2^30 cells a side and 2^62 in a batch, got {shape}, "
+                f"which gives {new_shape}, for a batch of {batch_size}."
+            )
+        if max(stride + padding + dilation) * MAX_TAPS > _MAX_SIDE:
             raise ValueError("`stride`, `padding` and `dilation` may be 2^18 at most.")
 
 

@@ -110,7 +110,11 @@ class SparseConvolution(WindowLayer):
                 f"{type(self).__name__} takes a SparseConvTensor, got {type(x).__name__}."
             )
         features, device = x.features, weight.device
-        if weight.shape != (self.out_channels, *self.kernel_size, *features.shape[1:]):
+        if features.ndim != 2 or weight.shape != (
+            self.out_channels,
+            *self.kernel_size,
+            features.shape[1],
+        ):
             raise ValueError(
                 f"{type(self).__name__} has {self.in_channels} input channels, a kernel of "
                 f"{self.kernel_size} and a weight of shape {tuple(weight.shape)}, got `features` "
