@@ -7,6 +7,7 @@ from typing import Any
 GROUPS = {
     "workloads": "Detector workloads",
     "sparse": "Sparse convolution",
+    "onnx": "ONNX Runtime",
     "detector": "A whole PointRCNN",
     "general": "Other scans, orders and sizes",
     "hostile": "Hostile inputs",

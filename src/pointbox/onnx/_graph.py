@@ -134,6 +134,8 @@ class Value:
                     inputs = [array, vector([start]), vector([stop]), [axis]]
                     array = emit("Slice", inputs, self.dtype, array.ndim)
                 axis += 1
+            elif isinstance(part, int) and (axis, array.ndim) == (1, 2):
+                array = array.T[part]  # gathering a column would copy a number at a time
             else:
                 index = asarray(part)
                 op = "GatherElements" if array.ndim == index.ndim == 1 else "Gather"  # the quicker

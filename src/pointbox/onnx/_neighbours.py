@@ -1,4 +1,4 @@
-"""Neighbour search and the Chamfer distance: brute force, on a block of queries at a time."""
+"""Neighbour search and the Chamfer distance: tables of distances, for a block of queries at a time."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -129,21 +129,28 @@ def _flat(
 def _ball(
     radius: float, min_radius: float, k: int, points: Array, queries: Array
 ) -> Sequence[Array]:
+    """Queries go in order of x, so that a block needs only the points of a narrow slab."""
     (usable,) = xp.nonzero(xp.all(xp.isfinite(points), 1))
-    squared_distances, slots = squared_distances_from(points[usable], 3), xp.arange(k)
+    x, own_x = points[usable][:, 0], xp.where(xp.isfinite(queries[:, 0]), queries[:, 0], 0)
+    order, slots = xp.argsort(own_x), xp.arange(k)
     outer, inner = (xp.asarray(each, points.dtype) for each in (radius, min_radius))
 
     def block(rows: Array) -> Sequence[Array]:
-        squared = squared_distances(queries[rows])
+        along = with_spare(own_x[order[rows]])  # the spare is for a block of no queries
+        gap = x - xp.clip(x, along[0], along[rows.shape[0] - 1])
+        near = usable[xp.nonzero(gap * gap <= outer * outer)[0]]
+        squared = squared_distances_from(points[near], 3)(queries[order[rows]])
         hits = squared < outer * outer
         if min_radius:
             hits &= squared >= inner * inner
         if min_radius or radius < 1e-18:  # whose square may round to 0
             hits |= squared == 0
-        return first_hits(hits, lambda counts: xp.where(slots < counts, slots, 0))
+        found, counts = first_hits(hits, lambda counts: xp.where(slots < counts, slots, 0))
+        return with_spare(near, -1)[found], xp.minimum(counts, k)
 
-    found, counts = in_blocks(queries.shape[0], usable.shape[0] + k, block)
-    return with_spare(usable, -1)[found], xp.minimum(counts, k)
+    # Blocks may be larger than usual, since a slab seldom holds most of the points.
+    results = in_blocks(queries.shape[0], usable.shape[0] // 4 + k, block)
+    return [xp.put(each, order, each) for each in results]
 
 
 def _nearest(width: Array, k: int, points: Array, queries: Array) -> Sequence[Array]:

@@ -1,4 +1,4 @@
-"""Points in boxes, and RoI pooling. The portable test runs on a block of boxes or points at a time."""
+"""Points in boxes and RoI pooling: the portable test, on a block of boxes or points at a time."""
 
 import math
 from collections.abc import Callable, Sequence

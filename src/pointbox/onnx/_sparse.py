@@ -17,7 +17,8 @@ def reach_cells(cells: Array, mode: str, max_cells: int, *options: Any) -> Seque
         max_cells = cells.shape[0] * window.fan_out(mode == "transposed")
     _, keys = _reach(cells, window, window.shape, window.new_shape, mode != "transposed")
     keys = keys[xp.nonzero(find(keys, keys) == xp.arange(keys.shape[0]))[0]]
-    keys, columns = keys[xp.argsort(keys)], []
+    keys = keys[xp.argsort(keys)]
+    columns: list[Array] = []
     for size in window.new_shape[::-1][: cells.shape[1] - 1]:
         keys, columns = keys // size, [keys % size, *columns]
     return padded(xp.stack([keys, *columns]), max_cells, -1), keys.shape[0][None]

@@ -59,7 +59,7 @@ def reshape(values: Array, shape: Sequence[Any]) -> Array:
 
 
 def ravel(values: Array) -> Array:
-    return emit("Reshape", [values, [-1]], values.dtype, 1)
+    return values if values.ndim == 1 else emit("Reshape", [values, [-1]], values.dtype, 1)
 
 
 def permute_dims(values: Array, axes: Sequence[int]) -> Array:
@@ -112,8 +112,9 @@ def cumulative_sum(values: Array, exclusive: bool = False) -> Array:
 
 
 def nonzero(flags: Array) -> list[Array]:
-    found = emit("NonZero", [flags], int64, 2)
-    return [found[axis] for axis in range(flags.ndim)]
+    """For one axis or two. ONNX Runtime is quicker with one."""
+    found = emit("NonZero", [ravel(flags)], int64, 2)[0]
+    return [found] if flags.ndim == 1 else [found // flags.shape[1], found % flags.shape[1]]
 
 
 def smallest(values: Array, k: Array) -> tuple[Array, Array]:
@@ -127,7 +128,7 @@ def argsort(values: Array, stable: bool = True) -> Array:
 
 
 def put(base: Array, rows: Array, values: Array, reduction: str = "none") -> Array:
-    """`base` with `values` at `rows`. Repeated rows need an "add", "min" or "max", done in order."""
+    """`base` with `values` at `rows`. Repeated rows need an "add", "min" or "max"."""
     values = asarray(values, base.dtype)
     if base.ndim > 1 and reduction == "none":
         return emit("ScatterND", [base, rows[:, None], values], base.dtype, base.ndim)
