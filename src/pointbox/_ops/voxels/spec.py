@@ -310,8 +310,15 @@ def _sizes(points: Array, offsets: Array | None, max_voxels: int, padded: bool) 
     batch, size, _ = points.shape
     clouds = batch if offsets is None else offsets.shape[0] - 1
     rows, total = clouds * max_voxels, batch * size
-    # The lesser of the two. `min` would bind a symbolic size to one side of the other.
-    return (rows, clouds) if padded else ((rows + total - abs(rows - total)) // 2, 1)
+    return (rows, clouds) if padded else (_lesser(rows, total), 1)
+
+
+def _lesser(a: Any, b: Any) -> int:
+    """`min` would bind a symbolic size to one side of the other."""
+    for size, other in (a, b), (b, a):
+        if hasattr(size, "__sym_min__"):  # torch.export fails on the sum below if it may be odd
+            return size.__sym_min__(other)
+    return (a + b - abs(a - b)) // 2
 
 
 def _advice(name: str) -> str:

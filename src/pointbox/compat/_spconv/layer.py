@@ -85,7 +85,7 @@ class WindowLayer(SparseModule):
                 found = KernelMap(found.cells.clone(), *found[1:])
             rules = IndiceData(found, window)
             rows = x.indices.shape[0]
-            if torch.compiler.is_compiling() and not self.subm:
+            if torch.compiler.is_compiling() and (not self.subm or torch.onnx.is_in_onnx_export()):
                 _assume_several(rules.kernel_map.cells.shape[0])
         else:
             rules = self._check_key(x, rules)
