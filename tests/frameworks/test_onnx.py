@@ -4,6 +4,7 @@ Exporting is slow, so each family's calls share one model.
 """
 
 import runpy
+import subprocess
 import sys
 from functools import cache
 from pathlib import Path
@@ -113,7 +114,7 @@ def voxels(x):
     cloud, count = x.points[0], x.boxes.shape[1]
     finite = cloud.nan_to_num(0, 0, 0)
     return {
-        "hard": pb.hard_voxelize(cloud, (2, 3, 1.1), BOUNDS, 3, 90),
+        "hard": pb.hard_voxelize(cloud, (2, 3, 1.1), BOUNDS, 3, 91),
         "hard padded": pb.hard_voxelize_padded(x.points, 2.5, BOUNDS, 2, 40, lengths=x.lengths),
         "endless": pb.voxelize(finite, 0.7, order="sorted", offsets=x.offsets, max_voxels=70),
         "padded": pb.voxelize_padded(x.points, 1.5, BOUNDS, 50, order="sorted"),
@@ -244,9 +245,10 @@ def test_spconv_layers_down_to_a_dense_grid():
         def __init__(self):
             super().__init__()
             self.layers = spconv.SparseSequential(
-                spconv.SparseConv3d(3, 8, 3, 2, 1, indice_key="down"),
+                spconv.SubMConv3d(3, 8, 3),
                 nn.BatchNorm1d(8),
                 nn.ReLU(),
+                spconv.SparseConv3d(8, 8, 3, 2, 1, indice_key="down"),
                 spconv.SparseInverseConv3d(8, 4, 3, "down"),
                 spconv.SparseMaxPool3d(2),
             )
@@ -258,7 +260,8 @@ def test_spconv_layers_down_to_a_dense_grid():
 
     model, other = Backbone(), torch.tensor(scan(3000, seed=1))
     _, run = export(model, [torch.tensor(scan(500))], ({0: DYNAMIC},))
-    assert_agree(*run(other), model(other))
+    for points in (other, other[:1], other[:0]):
+        assert_agree(*run(points), model(points))
 
 
 def test_pointnet2_on_a_batch_and_a_scan_of_other_sizes():
@@ -289,6 +292,29 @@ def test_the_detector_from_raw_points_to_kept_boxes(tmp_path):
     for other in (points, points[:0]):
         for got, wanted in zip(run(other), model(other), strict=True):
             assert_agree(got, wanted, tolerance=1e-3)
+
+
+_PEAK = """
+import sys, numpy, onnxruntime
+session = onnxruntime.InferenceSession(sys.argv[1])
+points, boxes = numpy.split(numpy.random.default_rng(0).random((20_000, 7), "f") * 99, [12_000])
+boxes[:, 3:6] /= 30
+session.run(None, dict(zip([each.name for each in session.get_inputs()], (points, boxes))))
+assert not {"pointbox", "torch"} & {*sys.modules}
+print(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads the peak memory from /proc")
+def test_a_file_runs_without_pointbox_and_without_a_table_of_all_pairs(tmp_path):
+    def search(points, boxes):
+        return pb.knn(points, boxes, 3), pb.ball_query(points, boxes, 5.0, 8)
+
+    example = torch.rand(30, 7), torch.rand(20, 7)
+    program, _ = export(Calls(search), example, (({0: DYNAMIC},) * 2,))
+    program.save(path := tmp_path / "search.onnx")
+    peak = subprocess.check_output([sys.executable, "-c", _PEAK, path])
+    assert int(peak) * 1024 < 12_000 * 8_000 * 4 / 2
 
 
 def test_a_cell_beyond_int32_fails_the_run():

@@ -1,4 +1,4 @@
-"""Neighbour search and the Chamfer distance: tables of distances, for a block of queries at a time."""
+"""Neighbour search and the Chamfer distance, on a block of queries at a time."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -114,7 +114,10 @@ def cumulative_sum(values: Array, exclusive: bool = False) -> Array:
 def nonzero(flags: Array) -> list[Array]:
     """For one axis or two. ONNX Runtime is quicker with one."""
     found = emit("NonZero", [ravel(flags)], int64, 2)[0]
-    return [found] if flags.ndim == 1 else [found // flags.shape[1], found % flags.shape[1]]
+    if flags.ndim == 1:
+        return [found]
+    width = maximum(flags.shape[1], 1)
+    return [found // width, found % width]
 
 
 def smallest(values: Array, k: Array) -> tuple[Array, Array]:
