@@ -12,6 +12,7 @@ from ._core.operator import Array
 # A launcher picks its kernel and block size by the input's size. These reach each choice.
 _CLOUD_SIZES = {"cpu": (256, 16384), "cuda": [2**power for power in range(7, 20)]}
 _BOX_COUNTS = {"cpu": (64, 2048), "cuda": (64, 16384)}
+_MANY_BOXES = 1024  # to pool from the largest cloud
 
 
 def warmup(device: Any = "cpu") -> None:
@@ -40,6 +41,7 @@ def warmup(device: Any = "cpu") -> None:
 
     for size in _CLOUD_SIZES[kind]:
         _call_point_operators(random(size, 3, scale=(40, 40, 2)), random(size, 16), boxes(64))
+    pointbox.roipoint_pool3d(random(size, 3, scale=(40, 40, 2)), None, boxes(_MANY_BOXES), 1)
     _call_voxel_operators(random(256, 3), random(256, 64), boxes(4))
     for count in _BOX_COUNTS[kind]:
         _call_box_operators(boxes(count), random(count))

@@ -171,6 +171,7 @@ def test_stacked_grouping_stays_within_each_cloud(ops, width, k):
     indices = np.int32(np.random.default_rng(0).integers(-1, 7, (6, k)))  # one is in no cloud
     clouds = [rows[:4]] * 2 + [rows[:0]] + [rows[4:]] * 2 + [rows[:0]]
     wanted = [neighbour_oracles.gather(*pair).T for pair in zip(clouds, indices, strict=True)]
+    wanted = np.stack(wanted)
     rows, sizes, indices, counts, out = map(ops.array, (rows, sizes, indices, counts, wanted))
     with ops.context():
         assert_array_equal(ops.numpy(grouping_operation(rows, indices, sizes, counts)), wanted)

@@ -3,6 +3,7 @@
 import neighbour_oracles as oracles
 import numpy as np
 import pytest
+from backends import require
 from numpy.testing import assert_allclose, assert_array_equal
 from scenes import LARGE, features, large, scan
 from test_neighbours import queries_for, tuned
@@ -113,8 +114,8 @@ def test_the_gradients_of_groups(ops, moving):
 def chamfer(a, b):
     """Takes NumPy arrays or tensors."""
     squared = ((a[:, None, :3] - b[:, :3]) ** 2).sum(2)
-    rows, columns = range(len(a)), range(len(b))
-    return squared[rows, squared.argmin(1)].mean() + squared[squared.argmin(0), columns].mean()
+    least = np.amin if isinstance(a, np.ndarray) else require("torch").amin
+    return least(squared, 1).mean() + least(squared, 0).mean()
 
 
 @pytest.mark.parametrize(("size", "count"), [(6, 4), large(2500, 300)])

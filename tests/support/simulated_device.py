@@ -2,7 +2,7 @@
 
 That is the slot into which torch_mlu and torch_npu plug, and a process can fill it only once:
 
-    PYTHONPATH=tests pytest -p simulated_device -k simulated
+    pytest -p simulated_device -k simulated
 
 The device keeps its data in hidden CPU tensors. Like a real one it refuses NumPy and operands on
 the host. Like Apple's it has no float64, until the test itself uploads some.
