@@ -9,7 +9,7 @@ CLIENTS := .venv-clients
 OLDEST := .venv-oldest
 
 .PHONY: demo test test-clients test-oldest-python test-oldest-jax test-oldest-triton
-.PHONY: lint docs picture bench bench-detector clean
+.PHONY: lint docs models picture bench bench-detector clean
 
 # For example: make demo ARGS="--scan 000001.bin"
 demo: $(DEMO)/installed
@@ -22,6 +22,10 @@ test: $(DEV)/installed
 # Runs real detectors on the drop-ins. Needs Python 3.11, and POINTBOX_DATA for the scans.
 test-clients: $(CLIENTS)/installed
 	$(CLIENTS)/bin/python -m pytest tests_clients $(ARGS)
+
+# Checks each config of the toolboxes that has no result yet, and rewrites docs/reference/models.md.
+models: $(CLIENTS)/installed
+	$(CLIENTS)/bin/python -m tests_clients.models $(ARGS)
 
 # The oldest Python, NumPy and Numba. For example: make test-oldest-python OLDEST_PYTHON=/opt/python
 test-oldest-python: $(OLDEST)/installed

@@ -61,6 +61,7 @@ nav:
       - reference/api.md
       - reference/conventions.md
       - reference/limits.md
+      - reference/models.md
       - reference/support.md
   - Internals:
       - internals/layout.md

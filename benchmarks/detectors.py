@@ -13,21 +13,9 @@ from .devices import Array
 
 CONFIGS = {
     "PointRCNN": "point_rcnn/point-rcnn_8xb2_kitti-3d-3class.py",
-    "VoteNet": "votenet/votenet_8xb8_scannet-3d.py",
-    "3DSSD": "3dssd/3dssd_4xb4_kitti-3d-car.py",
-}
-VOXEL_CONFIGS = {
     "PointPillars": "pointpillars/pointpillars_hv_secfpn_8xb6-160e_kitti-3d-3class.py",
-    "PointPillars-dynamic": "dynamic_voxelization/pointpillars_dv_secfpn_8xb6-160e_kitti-3d-car.py",
-    "CenterPillars": "centerpoint/centerpoint_pillar02_second_secfpn_8xb4-cyclic-20e_nus-3d.py",
-}
-SPARSE_CONFIGS = {
-    "SECOND": "second/second_hv_secfpn_8xb6-80e_kitti-3d-3class.py",
     "CenterPoint": "centerpoint/centerpoint_voxel01_second_secfpn_8xb4-cyclic-20e_nus-3d.py",
-    "Part-A2": "parta2/parta2_hv_secfpn_8xb2-cyclic-80e_kitti-3d-3class.py",
-    "Cylinder3D": "cylinder3d/cylinder3d_4xb4-3x_semantickitti.py",
 }
-SEGMENTERS = {"DGCNN": "dgcnn/dgcnn_4xb32-cosine-100e_s3dis-seg_test-area5.py"}
 
 
 class Detector:
@@ -41,9 +29,7 @@ class Detector:
 
         init_default_scope("mmdet3d")
         folder = Path(mmdet3d.__file__).parent / ".mim" / "configs"
-        config = Config.fromfile(
-            folder / (CONFIGS | VOXEL_CONFIGS | SPARSE_CONFIGS | SEGMENTERS)[name]
-        )
+        config = Config.fromfile(folder / CONFIGS[name])
         seed()
         self.model = MODELS.build(config.model).to(device)
         self.optimiser = build_optim_wrapper(self.model, config.optim_wrapper)

@@ -1,9 +1,4 @@
-"""mmdetection3d's sparse models on the drop-ins, and the layers beside spconv's CPU wheel."""
-
-import os
-import subprocess
-import sys
-from pathlib import Path
+"""The sparse layers beside spconv's CPU wheel."""
 
 import numpy as np
 import pytest
@@ -12,19 +7,6 @@ import torch
 from benchmarks import backbones
 from benchmarks.cases.sparse import voxels
 from pointbox.compat import spconv as ours
-
-DETECTORS = ["SECOND", "CenterPoint", "Part-A2"]
-
-
-@pytest.mark.usefixtures("scans")
-@pytest.mark.parametrize(
-    "arguments", [*DETECTORS, "Cylinder3D", *(f"{name} spconv" for name in DETECTORS)]
-)
-def test_predicts_and_takes_a_training_step(arguments):
-    command = [sys.executable, Path(__file__).with_name("sparse_detector.py"), *arguments.split()]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr[-4000:]
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""Builds each lidar config of the toolboxes, predicts with it, and takes a training step."""
