@@ -68,9 +68,9 @@ def _write_overview(rows: Sequence[Row], page: Path) -> None:
     headlines = [row for row in compared if row["case"] in _HEADLINES]
     losses = [row for row in compared if min(results.ratios(row).values()) < 1]
     blocks = ["## Headline figures", _table([*map(_summary, headlines)])]
-    if draw(_by_setting(compared), chart := page.with_suffix(".svg")):
-        blocks.append(f"![How many times faster pointbox is than each peer]({chart.name})")
     blocks += ["## Where a peer wins", _table([*map(_summary, losses)])]
+    if draw(_by_setting(compared), chart := page.with_suffix(".svg")):
+        blocks += ["## Every workload", f"![pointbox's speed beside each peer's]({chart.name})"]
     before, rest = page.read_text("utf-8").split(_START)
     page.write_text("\n\n".join([before + _START, *blocks, _END + rest.split(_END)[1]]), "utf-8")
 

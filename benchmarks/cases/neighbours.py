@@ -230,7 +230,7 @@ CASES = {
              nearest(itself(partial(subsets, 32, 1024)), 20)),
         Case("interpolate_8x16k", "8 x 4,096 x 256 features to 16,384 points",
              partial(_interpolate, False)),
-        Case("interpolate_view", "the same, from a channels-first view",
+        Case("interpolate_view", "interpolation from a channels-first view",
              partial(_interpolate, True)),
         Case("feature_fps_4x4k", "4 x 4,096 x 67 features to 512", _sample_features),
     ],

@@ -365,6 +365,9 @@ def test_a_wrong_tensor_is_named():
         KEYED[1](x.replace_feature(x.features[:9]))
     with pytest.raises(ValueError, match="first column of `indices` is the batch"):
         spconv.SparseConvTensor(x.features, x.indices[:, 1:], SHAPE, 2)
+    for layer in (KEYED[0], spconv.SparseMaxPool3d(2)):
+        with pytest.raises(TypeError, match="takes a SparseConvTensor, got Tensor"):
+            layer(x.features)
     with pytest.raises(ValueError, match="replace_feature"):
         x.features = x.features
     with pytest.raises(NotImplementedError, match="up to three axes"):

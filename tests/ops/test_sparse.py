@@ -202,6 +202,13 @@ def test_cells_off_the_grid_are_skipped_and_repeats_count_once(ops, layer):
     assert_array_equal(got, table)
 
 
+@pytest.mark.needs("sized", "float64")
+def test_coordinates_beyond_int32_are_off_the_grid(ops):
+    cells = np.array([[0, 2**32 + 1, 1], [0, -(2**63), 1], [0, 1, 2]])
+    _, table, *_ = make_map(ops, cells, shape=(4, 4), kernel_size=3, mode="submanifold")
+    assert table.T.tolist() == [[-1] * 9, [-1] * 9, [-1] * 4 + [2] + [-1] * 4]
+
+
 @pytest.mark.needs("sized")
 @pytest.mark.parametrize("spare", [-5, 0, 5])
 def test_max_cells_pads_or_reports_an_overflow(ops, spare):

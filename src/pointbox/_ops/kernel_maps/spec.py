@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._core import checks
 from ..._core.call import Call
+from ..._core.dispatch import framework_of
 from ..._core.operator import Array, Int32, Operator, Result, Trim
 from ..._core.typing import ArrayT, Generic, Input, NamedTuple
 from .window import Sizes, Window, centred, regular_shape, transposed_shape
@@ -123,7 +124,7 @@ def build_map(
     """`kernel_map` for a window that has been worked out."""
     window.check()
     call = Call(flat=True)
-    cells = call.integers("cells", cells, ("N", 1 + len(window.shape)), "int32")
+    cells = _narrowed(call, cells, len(window.shape))
     _check_cells(call, cells, window.shape)
     options = window.in_three_axes()
     if mode == "submanifold":
@@ -139,6 +140,16 @@ def build_map(
         overflow = count[0] > max_cells
     (table,) = call.run(link_cells, new, cells, mode, *options)
     return KernelMap(new, window.new_shape, table, window.kernel_size, cells, overflow)
+
+
+def _narrowed(call: Call, cells: Array, axes: int) -> Array:
+    """As int32. What does not fit becomes -1, since a cast could put it on the grid."""
+    framework = framework_of(cells)
+    if hasattr(cells, "dtype") and framework.dtype(cells) == "int32":
+        return call.integers("cells", cells, ("N", 1 + axes), "int32")
+    wide = call.integers("cells", cells, ("N", 1 + axes))
+    fits = call.cast((wide >= 0) & (wide < _MAX_CELLS), "int32")
+    return call.cast(wide, "int32") * fits + (fits - 1)
 
 
 def _check_cells(call: Call, cells: Array, shape: Sizes) -> None:

@@ -105,11 +105,7 @@ class SparseConvolution(WindowLayer):
 
     def _checked_features(self, x: SparseConvTensor, weight: Tensor) -> Tensor:
         """The features in the type to compute in."""
-        if not isinstance(x, SparseConvTensor):
-            raise TypeError(
-                f"{type(self).__name__} takes a SparseConvTensor, got {type(x).__name__}."
-            )
-        features, device = x.features, weight.device
+        features, device = self._features_of(x), weight.device
         if features.ndim != 2 or weight.shape != (
             self.out_channels,
             *self.kernel_size,
@@ -154,6 +150,7 @@ class _Plain(SparseConvolution):
         indice_key: Any = None,
         algo: ConvAlgo | None = None,
         fp32_accum: bool | None = None,
+        record_voxel_count: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(
@@ -165,6 +162,7 @@ class _Plain(SparseConvolution):
             indice_key=indice_key,
             algo=algo,
             fp32_accum=fp32_accum,
+            record_voxel_count=record_voxel_count,
             **options,
         )
 

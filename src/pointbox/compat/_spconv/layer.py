@@ -69,6 +69,12 @@ class WindowLayer(SparseModule):
         names = ("kernel_size", "stride", "padding", "dilation", "indice_key")
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
 
+    def _features_of(self, x: SparseConvTensor) -> Tensor:
+        if not isinstance(x, SparseConvTensor):
+            got = type(x).__name__
+            raise TypeError(f"{type(self).__name__} takes a SparseConvTensor, got {got}.")
+        return x.features
+
     def _rules(self, x: SparseConvTensor) -> IndiceData:
         """The kernel map that this layer applies to `x`, checked against it."""
         if len(x.spatial_shape) != self.ndim:

@@ -34,8 +34,8 @@ class _Pool(WindowLayer):
         self.register_buffer("max_num_voxels_during_training", count)
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
-        rules = self._rules(input)
-        features = self._pool(input.features, rules.kernel_map)
+        features, rules = self._features_of(input), self._rules(input)
+        features = self._pool(features, rules.kernel_map)
         if self.max_num_voxels_during_training is not None:
             self.max_num_voxels_during_training.clamp_(min=features.shape[0])
         return self._output(input, rules, features)
