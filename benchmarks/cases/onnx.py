@@ -94,6 +94,15 @@ def _layer(**options: Any) -> tuple[Array, ...]:
     return _rows(len(cells), 32), found.cells, found.table, cells
 
 
+def _inverse() -> tuple[Array, ...]:
+    _, new_cells, *rest = _layer(**_HALVED)
+    return _rows(32, 3, 3, 3, 32), _rows(len(new_cells), 32), new_cells, *rest
+
+
+def _flat() -> tuple[Array, Array]:
+    return subsets(16, 1024).reshape(-1, 3), np.arange(17) * 1024
+
+
 def _linked(new_cells: Array, table: Array, cells: Array) -> Any:
     return pb.KernelMap(new_cells, _GRID, table, (3, 3, 3), cells, None)
 
@@ -130,6 +139,12 @@ _CALLS = [
         "A convolution of 13k cells, 32 channels",
         lambda: [_rows(32, 3, 3, 3, 32), *_layer(**_SAME)],
         lambda w, f, *m: pb.sparse_conv(f, w, _linked(*m)),
+    ),
+    (
+        "conv_inverse",
+        "An inverse convolution to 13k cells, 32 channels",
+        _inverse,
+        lambda w, f, *m: pb.sparse_conv(f, w, _linked(*m), inverse=True),
     ),
     (
         "max_pool",
@@ -205,6 +220,24 @@ _CALLS = [
     ),
     ("roipoint", "512 of 16,384 points in each of 128 boxes", _regions, pb.roipoint_pool3d),
     ("roiaware", "12^3 cells in each of 128 boxes", _regions, partial(pb.roiaware_pool3d, grid=12)),
+    (
+        "flat_fps",
+        "256 of 1,024 points, 16 flat clouds",
+        _flat,
+        lambda p, o: pb.furthest_point_sample(p, 256, offsets=o),
+    ),
+    (
+        "flat_ball",
+        "A ball at each point of 16 flat clouds",
+        _flat,
+        lambda p, o: pb.ball_query(p, p, 0.8, 16, offsets=o, query_offsets=o),
+    ),
+    (
+        "flat_knn",
+        "16 nearest to each point of 16 flat clouds",
+        _flat,
+        lambda p, o: pb.knn(p, p, 16, offsets=o, query_offsets=o),
+    ),
 ]
 
 CASES = {"onnx": [_case(*each) for each in _CALLS]}
