@@ -119,7 +119,8 @@ def test_further_kitti_columns(file, before, after, score, fields):
 def test_custom_labels_need_a_class_by_name(file):
     found = read_boxes(file("a.txt", "# format: [x y z dx ...]\n1 2 3 4 5 6 0.5 Car 0.9\n"))
     assert (found.boxes.tolist(), found.labels[0]) == ([[1, 2, 3, 4, 5, 6, 0.5]], "Car")
-    assert len(read_boxes(file("a.txt", ""))) == 0
+    for nothing in "", "\r\n", "# format: [x y z dx ...]\n":
+        assert len(read_boxes(file("a.txt", nothing))) == 0
     with pytest.raises(ValueError, match="seven numbers and a class's name"):
         read_boxes(file("a.txt", "1 2 3 4 5 6 0.5 1\n"))
 
@@ -128,3 +129,9 @@ def test_custom_labels_need_a_class_by_name(file):
 def test_velocities_are_told_where_to_go(file, width):
     with pytest.raises(ValueError, match=r"velocities.*Boxes\(array\[:, :7\], fields="):
         write_boxes(file("a.csv"), np.full((2, width), 0.5))
+
+
+def test_to_kitti_takes_a_calibrations_file(file):
+    path = file("calib.txt", CALIBRATION)
+    boxes = read_boxes(file("a.txt", LABELS), calibration=path)
+    assert_allclose(pointbox.io.to_kitti(boxes, path)["location"], [[-2, 1.7, 10]])

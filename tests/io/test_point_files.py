@@ -133,6 +133,7 @@ SAVED = {
     "savetxt.csv": "# x y z\n1.5e+00,-2,3\n4,5.25,6\n",
     "pandas.csv": "0,1,2,kind\n1.5,-2.0,3.0,a\n4.0,5.25,6.0,b\n",
     "pandas.txt": "\t0\t1\t2\n7\t1.5\t-2.0\t3.0\n3\t4.0\t5.25\t6.0\n",
+    "pandas.xyz": " 0 1 2\n7 1.5 -2.0 3.0\n3 4.0 5.25 6.0\n",
     "counted.csv": "//X,Y,Z\n2,,\n1.5,-2,3\n4,5.25,6\n",
     "two_scans.pts": "1\n1.5 -2 3 -9\n1\n4 5.25 6 7\n",
     "bare.pts": "1.5 -2 3\n4 5.25 6\n",
@@ -150,6 +151,9 @@ SAVED = {
     "first.pcd": "COLUMNS x y z\nPOINTS 2\nDATA ascii\n1.5 -2 3\n4 5.25 6\n",
     "uncounted.pcd": PCD.format("binary", 2).replace("1 1 1", "0 0 0").encode()
     + np.array(POINTS, "<f4").tobytes(),
+    "uncounted_then_zeros.pcd": PCD.format("binary", 2).replace("1 1 1", "0 0 0").encode()
+    + np.array(POINTS, "<f4").tobytes()
+    + bytes(99),
     "windows.ply": "\ufeff"
     + ASCII_PLY.replace("1.0", "1.0\ncomment Größe").replace("\n", "\r\n\r\n"),
     "upper.ply": ASCII_PLY.replace("float x", "float X"),
@@ -191,6 +195,11 @@ def test_pcd_padding_colour_and_fields_of_several_values(file):
     assert back.metadata.count == (1, 1, 1, 1, 3)
 
 
+def test_a_bool_spelt_as_a_word(file):
+    text = PLY.format("ascii", 2) + "property bool kept\nend_header\n1 2 3 True\n4 5 6 False\n"
+    assert read_points(file("a.ply", text)).fields["kept"].tolist() == [1, 0]
+
+
 def test_plyfile_reads_what_is_written_and_the_reverse(file):
     plyfile, cloud = require("plyfile"), survey()
     write_points(file("a.ply"), cloud)
@@ -210,6 +219,7 @@ def test_plyfile_reads_what_is_written_and_the_reverse(file):
         "0 1 2\n3 4 5\n",
         "0 0.5 1.5 9\n0 1.5 2.5 9\n1 0.5 1.5 9\n",  # a grid
         "0 4 1.5 9\n1 4 2.5 9\n2 4 1.5 9\n",  # one row of a grid
+        "".join(f"{i}.0 4.5 {i}.5 9\n" for i in range(9)),
         "7 2 5 0.5\n3 1 8 0.25\n",  # voxels
         "1 0.5 0.25\n2 1.5 0.75\n3 2.5 1.25\n",
     ],
@@ -378,6 +388,8 @@ WRONG = {
         "like an ID",
     ),
     "ids.csv": ("104,1.5,2.5,3\n17,4.5,5.5,6\n", "looks like an ID"),
+    "float_ids.xyz": ("".join(f"{i * i}.0 {i}.5 {i}.25 3.0\n" for i in range(5)), "like an ID"),
+    "twice.xyz": ("".join(f"{min(i, 4)} {i}.5 {i}.25 3\n" for i in range(6)), "like an ID"),
     "stations.xyz": ("P1 1 2 3\nP2 4 5 6\n", "looks like an ID"),
     "savetxt.xyz": ("1e0 5 2 3\n2e0 4 5 6\n3e0 1 1 1\n", "looks like an ID"),
     "float64.bin": (np.random.default_rng(0).normal(size=(99, 4)).tobytes(), "float64"),

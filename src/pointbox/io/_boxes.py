@@ -11,7 +11,7 @@ from .._core.operator import Array
 from .._frameworks.numpy import unmasked
 from . import _kitti
 from ._arrays import load_npy, save_npy
-from ._calibration import IMAGE_SIZE, Calibration, read_calibration
+from ._calibration import IMAGE_SIZE, Calibration, as_calibration
 from ._files import FormatError, format_of, naming, replacing, size_of
 from ._header import Layout, find_header, find_numbers, is_number, no_header, split
 from ._records import BOX, Boxes, fits, take_columns
@@ -49,9 +49,7 @@ def read_boxes(
     with naming(path):
         size, ending = size_of(path), format_of(path.name, FORMATS)
         if ending == "txt" and calibration is not None:
-            return _kitti.read_labels(path, _as_calibration(calibration), dont_care)
-        if ending == "txt" and size == 0:  # the labels of a frame with no objects
-            return Boxes(np.empty((0, 7)), labels=np.empty(0, object))
+            return _kitti.read_labels(path, as_calibration(calibration), dont_care)
         try:
             if size == 0:
                 raise FormatError("it is empty.")
@@ -59,6 +57,8 @@ def read_boxes(
         except FormatError as error:
             if ending != "txt":
                 raise
+            if _kitti.is_kitti(path) is None:  # the labels of a frame with no objects
+                return Boxes(np.empty((0, 7)), labels=np.empty(0, object))
             raise FormatError(
                 f"{error} KITTI labels need --calibration (`calibration=` in Python)."
             ) from None
@@ -84,7 +84,7 @@ def write_boxes(
     with naming(path), replacing(path) as file:
         if calibration is not None and path.suffix.lower() == ".txt":
             boxes = boxes if isinstance(boxes, Boxes) else from_matrix(unmasked(boxes))
-            _kitti.write_labels(file, boxes, _as_calibration(calibration), image_size)
+            _kitti.write_labels(file, boxes, as_calibration(calibration), image_size)
         elif calibration is not None or path.suffix.lower() == ".txt":
             raise FormatError(
                 "KITTI's labels need both `calibration=` and a name that ends in .txt. Other boxes "
@@ -92,10 +92,6 @@ def write_boxes(
             )
         else:
             encode_boxes(file, path.name, boxes)
-
-
-def _as_calibration(given: Calibration | str | os.PathLike[str]) -> Calibration:
-    return given if isinstance(given, Calibration) else read_calibration(given)
 
 
 def encode_boxes(file: BinaryIO, name: str, boxes: Boxes | Array) -> None:

@@ -193,6 +193,10 @@ def read_calibration(path: str | os.PathLike[str], *, camera: int | None = None)
         return Calibration(matrix)
 
 
+def as_calibration(given: Calibration | str | os.PathLike[str]) -> Calibration:
+    return given if isinstance(given, Calibration) else read_calibration(given)
+
+
 def _matrix(entries: dict[str, tuple[int, list[str]]], keys: tuple[str, ...], width: int) -> Array:
     """The three rows under the first of `keys` that the file has, as a 4 x 4 matrix."""
     number, cells = next((entries[k.lower()] for k in keys if k.lower() in entries), (0, []))

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from .._core.operator import Array
-from ._calibration import IMAGE_SIZE, Calibration, wrapped
+from ._calibration import IMAGE_SIZE, Calibration, as_calibration, wrapped
 from ._files import FormatError, naming, size_of
 from ._header import Layout, is_comment, is_number
 from ._records import Boxes
@@ -45,7 +45,9 @@ def read_kitti(path: str | os.PathLike[str]) -> dict[str, Array]:
 
 
 def to_kitti(
-    boxes: Boxes, calibration: Calibration, image_size: tuple[int, int] = IMAGE_SIZE
+    boxes: Boxes,
+    calibration: Calibration | str | os.PathLike[str],
+    image_size: tuple[int, int] = IMAGE_SIZE,
 ) -> dict[str, Array]:
     """Boxes of the lidar's frame, with names for labels, as a frame like that of `read_kitti`.
 
@@ -61,6 +63,7 @@ def to_kitti(
     for name in names:
         if not isinstance(name, str) or name.split() != [name] or is_comment(name):
             raise FormatError(f"KITTI needs one word such as Car for each label, got {name!r:.40}.")
+    calibration = as_calibration(calibration)
     camera, fields = calibration.boxes_to_camera(boxes.boxes), dict(boxes.fields)
     if not fields.keys() >= {*_IMAGE_BOX}:
         image = calibration.boxes_to_image(boxes.boxes, image_size)

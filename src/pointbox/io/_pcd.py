@@ -80,8 +80,15 @@ def _read_text(header: _Header, body: bytes) -> dict[str, Array]:
 
 def _read_binary(header: _Header, body: bytes) -> dict[str, Array]:
     count = header.points
-    fields = _stored(header.fields, lambda f: count * record_type(f).itemsize == len(body))
-    check_claim(count, count * record_type(fields).itemsize, len(body))
+
+    def size(fields: list[Field]) -> int:
+        return count * record_type(fields).itemsize
+
+    fields = _stored(header.fields, lambda fields: size(fields) == len(body))
+    if size(fields) < len(body):  # PCL leaves zeros after the points
+        used = len(body.rstrip(b"\0"))
+        fields = _stored(header.fields, lambda fields: used <= size(fields) <= len(body))
+    check_claim(count, size(fields), len(body))
     return columns_from(fields, np.frombuffer(body, record_type(fields), count))
 
 

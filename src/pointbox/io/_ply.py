@@ -101,6 +101,7 @@ def _parse_header(header: bytes) -> tuple[str, list[_Element]]:
 
 def _read_text(body: bytes, elements: list[_Element], wanted: int) -> dict[str, Array]:
     vertices, before = elements[wanted], sum(element.rows for element in elements[:wanted])
+    body = body.replace(b"True", b"1").replace(b"False", b"0")  # a bool, as pyntcloud spells it
     total, lines = sum(element.rows for element in elements), text_lines(body)
     check_claim(total, total, len(body))
     rows = list(islice(lines, before, before + vertices.rows))

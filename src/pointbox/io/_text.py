@@ -15,6 +15,8 @@ from ._table import Table, read_table, write_columns, write_rows
 
 _COLOUR = ["red", "green", "blue"]
 _PTS_FIELDS = {0: [], 1: ["intensity"], 3: _COLOUR, 4: ["intensity", *_COLOUR]}
+_DISTINCT = 0.8  # of a column of IDs, since a point may be measured twice
+_ENOUGH = 5  # rows to show that floats are not whole by chance
 _FLOAT = re.compile(r".*[.,en].*|", re.I)  # as pandas writes one: never as a bare integer
 
 
@@ -45,6 +47,8 @@ def _below_numbered_header(top: Sequence[str], layout: Layout) -> Layout | None:
     """pandas names an array's columns 0, 1, 2 and so on, after the column of its own index."""
     start, delimiter, names, _ = layout
     first, *rows = filter(None, (split(line, delimiter) for line in top[start:]))
+    if top[start].startswith(" 0 1 2") and {*map(len, rows)} == {len(first) + 1}:
+        first, names = ["", *first], [*names, ""]  # the index's empty name, before a space
     indexed = first[1:4] == ["0", "1", "2"] and not is_number(first[0])
     if indexed and (not first[0] or _are_floats(rows, 1)):
         return Layout(start + 1, delimiter, ["index", *names[:-1]], named=True)
@@ -72,7 +76,7 @@ def _refuse_identifiers(table: Table) -> None:
     if len(first) < 2 or (first.dtype.kind == "f" and (first != np.round(first)).any()):
         return
     cells, others = table.text("x"), [table.values(name) for name in table.names[1:4]]
-    if any(column.dtype == object for column in others) or len(set(cells)) < len(cells):
+    if any(column.dtype == object for column in others) or len(set(cells)) < _DISTINCT * len(cells):
         return
     if first.dtype == object:
         suspect = not any(is_number(cell) and not cell.isdecimal() for cell in cells)
@@ -80,7 +84,10 @@ def _refuse_identifiers(table: Table) -> None:
         counts_up = len(first) > 2 and (np.diff(first) == 1).all()
         varied = all(len(np.unique(column)) > 1 for column in others[:2])
         fractional = all(column.dtype.kind == "f" for column in others[:2])
-        suspect = (counts_up and varied) or (first.dtype.kind == "i" and fractional)
+        whole = first.dtype.kind == "i"
+        if not whole and varied and len(first) >= _ENOUGH:  # np.savetxt writes an ID as a float
+            whole = all((column != column.round()).any() for column in others[:2])
+        suspect = (counts_up and varied) or (whole and fractional)
     if suspect:
         raise FormatError(
             f"it has no header, and its first column ({', '.join(cells[:3]):.60}, ...) looks like "
