@@ -77,9 +77,9 @@ def test_pictures_and_classes_that_stay_text():
         ("'=$\\bad$", "1.000000"),
         ("'=$\\bad$", ""),
     ]
-    assert "0 to 30 m  1.000" in Path("a.svg").read_text()
+    assert "0 to 30 m: AP 1.000" in Path("a.svg").read_text()
     score("found --labels labels --picture a.svg")
-    assert Path("a.svg").read_text().count("moderate  100.00") == 4
+    assert Path("a.svg").read_text().count("moderate: 100.00") == 4
 
 
 @pytest.mark.parametrize(
@@ -101,6 +101,12 @@ def test_pictures_and_classes_that_stay_text():
 def test_errors(line, message, capsys):
     assert main(["score", *line.split()]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_custom_labels_are_not_taken_for_kittis(capsys):
+    Path("a.txt").write_text("1 2 3 4 2 1.5 0 Car\n")
+    assert main(["score", "found/000000.txt", "--labels", "a.txt", "--protocol", "kitti"]) == 1
+    assert "needs KITTI's own labels" in capsys.readouterr().err
 
 
 def test_a_class_that_is_never_detected_gets_a_notice(capsys):

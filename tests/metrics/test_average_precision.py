@@ -94,3 +94,8 @@ def test_classes_without_labels_are_left_out_with_a_warning():
 def test_errors(found, options, message):
     with pytest.raises(ValueError, match=message):
         average_precision(found, [cars(1)], **options)
+
+
+def test_one_array_is_one_frame():
+    cars = np.array([[10, 0, 0, 4, 2, 2, 0], [40, 0, 0, 4, 2, 2, 0]])
+    assert average_precision(np.c_[cars[:1], [0.9]], cars).mean == 0.5

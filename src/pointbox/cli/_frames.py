@@ -91,7 +91,7 @@ def uses_kitti(frames: list[Frame]) -> bool:
 def read_for_kitti(frames: Iterable[Frame], calibration: Path | None) -> Iterator[tuple[Any, Any]]:
     """Each frame's detections and labels. Detections in the lidar's frame need the calibration."""
     for frame in frames:
-        if frame.labels.suffix.lower() != ".txt":
+        if is_kitti(frame.labels) is False:
             raise UserError(f"{frame.labels}: the kitti protocol needs KITTI's own labels.")
         path = frame.detections
         found: dict[str, Any] = {"name": []}
@@ -146,7 +146,7 @@ def _check_scores(path: Path | None, scores: Any) -> None:
     if scores is None:
         raise UserError(
             f"{path}: it has no scores. They are the 16th value in KITTI's results, and the column "
-            f"`score` in a table."
+            f"`score` in a table with a header, such as: x y z dx dy dz yaw label score."
         )
     if np.isnan(scores).any():
         raise UserError(f"{path}: the score of box {np.isnan(scores).argmax() + 1} is missing.")

@@ -115,7 +115,7 @@ class Scores:
             words = unit.format(curve.threshold), _spell(curve.range)
             title, line = words if by_range else words[::-1]
             title = f"{curve.name}" + f", {title}" * (title != "all")
-            line = f"{line}  {curve.ap:.3f}"
+            line = f"{line}: AP {curve.ap:.3f}"
             recall = np.concatenate([[0], curve.recall, curve.recall[-1:]])
             precision = np.concatenate([curve.precision[:1], curve.precision, [0]])
             panels.setdefault(title, []).append(Line(line, recall, precision))

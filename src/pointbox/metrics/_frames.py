@@ -59,8 +59,8 @@ def join(
 
 
 def _as_frames(side: str, given: Sequence[Boxes | Array] | Boxes) -> list[Boxes]:
-    frames = []
-    for at, frame in enumerate([given] if isinstance(given, Boxes) else given):
+    frames, single = [], isinstance(given, Boxes) or getattr(given, "ndim", 0) == 2
+    for at, frame in enumerate([given] if single else given):  # type: ignore[arg-type]
         if not isinstance(frame, Boxes):
             with naming(f"`{side}[{at}]`"):
                 frame = from_matrix(unmasked(frame))

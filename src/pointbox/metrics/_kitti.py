@@ -122,7 +122,7 @@ class KittiScores:
         panels = [
             Panel(
                 f"{group[0].name}, {_METRICS[group[0].metric]}, IoU {group[0].threshold:g}",
-                [Line(f"{c.difficulty}  {c.r40:.2f}", c.recall, c.precision) for c in group],
+                [Line(f"{c.difficulty}: {c.r40:.2f}", c.recall, c.precision) for c in group],
                 "similarity" if group[0].metric == "aos" else "precision",
             )
             for group in self._groups()

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from itertools import cycle
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._core.operator import Array
 from ._draw import check_picture, need_matplotlib, save
@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#000000")
 _DASHES = ("-", "--", "-.", ":")  # so that a curve shows where it lies on another
 _MOST_PANELS = 60
-_PANEL = (3.4, 2.9)  # inches
+_PANEL = (3.4, 3.3)  # inches
+_LEGEND: dict[str, Any] = {"ncol": 2, "fontsize": 8, "frameon": False, "columnspacing": 1}
 
 
 class Line(NamedTuple):
@@ -55,7 +56,7 @@ def draw_curves(
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
         if panel.lines:
-            axes.legend(loc="best", fontsize=8)
+            axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), **_LEGEND)
         if not any(line.precision.any() for line in panel.lines):
             axes.text(0.5, 0.4, "no match", ha="center", color="grey")
     if path is not None:

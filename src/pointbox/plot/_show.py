@@ -69,9 +69,8 @@ def show(
         layers = [Layer("", drawn.xyz, shades, 1.7 * dot)]  # a picture needs its dots to touch
     elif len(found):
         held = cloud.xyz[owners >= 0]
-        layers += [
-            Layer(f"{len(held):,} points in boxes", held[_thinned(len(held))], "#ffd43b", 1.2)
-        ]
+        label = f"{len(held):,} points in boxes"
+        layers += [Layer(label, held[_thinned(len(held))], "#ffd43b", max(dot, 1.2))]
     layers += _by_label(found)
     fullest = np.argsort(-np.bincount(owners + 1, minlength=len(found) + 1)[1:], kind="stable")
     heading = f"{title}{': ' * bool(title)}{len(cloud):,} points, {VIEWS[view]}"
