@@ -27,12 +27,13 @@ test-clients: $(CLIENTS)/installed
 models: $(CLIENTS)/installed
 	$(CLIENTS)/bin/python -m tests_clients.models $(ARGS)
 
-# The oldest Python, NumPy and Numba. For example: make test-oldest-python OLDEST_PYTHON=/opt/python
+# The oldest Python, NumPy and Numba, without PyTorch, which the sparse tests need as an oracle.
+# For example: make test-oldest-python OLDEST_PYTHON=/opt/python
 test-oldest-python: $(OLDEST)/installed
 	$(OLDEST)/bin/python -m compileall -q src
 	$(OLDEST)/bin/pointbox doctor
 	$(OLDEST)/bin/python -m pytest tests/ops tests/compat/test_compat_packages.py \
-		-k "numpy-portable or packages" $(ARGS)
+		--ignore tests/ops/test_sparse.py -k "numpy-portable or packages" $(ARGS)
 	$(OLDEST)/bin/python -m pytest tests/test_docstrings.py -k "_ops and spec" $(ARGS)
 
 test-oldest-jax: $(DEV)/oldest/jax
