@@ -121,6 +121,9 @@ def test_custom_labels_need_a_class_by_name(file):
     assert (found.boxes.tolist(), found.labels[0]) == ([[1, 2, 3, 4, 5, 6, 0.5]], "Car")
     for nothing in "", "\r\n", "# format: [x y z dx ...]\n":
         assert len(read_boxes(file("a.txt", nothing))) == 0
+    with pytest.raises(ValueError, match="not UTF-8") as error:
+        read_boxes(file("a.txt", "Car".encode("utf-16")))
+    assert str(error.value).count("a.txt") == 1
     with pytest.raises(ValueError, match="seven numbers and a class's name"):
         read_boxes(file("a.txt", "1 2 3 4 5 6 0.5 1\n"))
 

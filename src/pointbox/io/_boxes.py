@@ -57,7 +57,7 @@ def read_boxes(
         except FormatError as error:
             if ending != "txt":
                 raise
-            if _kitti.is_kitti(path) is None:  # the labels of a frame with no objects
+            if not _kitti.first_row(path):  # the labels of a frame with no objects
                 return Boxes(np.empty((0, 7)), labels=np.empty(0, object))
             raise FormatError(
                 f"{error} KITTI labels need --calibration (`calibration=` in Python)."

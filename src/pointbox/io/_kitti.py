@@ -121,11 +121,16 @@ def is_kitti(path: Path) -> bool | None:
     """Whether a file's first row has a class where KITTI has one. None for a .txt with no row."""
     if path.suffix.lower() != ".txt":
         return False
-    with naming(path), open_text(path) as file:
-        row = next((line.split() for line in file if line.strip() and not is_comment(line)), [])
+    with naming(path):
+        row = first_row(path)
     if not row:
         return None
     return len(row) > 8 and is_number(row[3]) and not (is_number(row[0]) and is_number(row[2]))
+
+
+def first_row(path: Path) -> list[str]:
+    with open_text(path) as file:
+        return next((line.split() for line in file if line.strip() and not is_comment(line)), [])
 
 
 def _read_table(path: Path, dont_care: bool) -> Table:
