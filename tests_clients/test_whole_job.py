@@ -1,10 +1,13 @@
 """Each toolbox's own tools prepare data, train with loader workers, resume, test and score."""
 
+import os
 import re
 from subprocess import PIPE, STDOUT
 
 import pytest
+import torch
 
+import pointbox.compat
 from tests_clients import tiny_kitti
 from tests_clients.models import toolboxes
 
@@ -96,12 +99,8 @@ def test_mmdetection3d_with_second(scans, tmp_path):
 
 @pytest.mark.filterwarnings("ignore")
 def test_a_checkpoint_still_cannot_run_code(tmp_path):
-    import os
-
-    import torch
+    from mmengine.config import ConfigDict
     from mmengine.logging import HistoryBuffer
-
-    import pointbox.compat
 
     pointbox.compat.activate("mmcv")
     from mmdet3d.apis import init_model  # noqa: F401
@@ -119,6 +118,7 @@ def test_a_checkpoint_still_cannot_run_code(tmp_path):
         return CheckpointLoader.load_checkpoint(str(tmp_path / "saved.pth"))["value"]
 
     assert load(HistoryBuffer([1.0, 3.0], [1, 1])).statistics("mean") == 2
+    assert load(ConfigDict(labels={40: 8})).labels == {40: 8}  # as segmenters save their classes
     with pytest.raises(Exception, match="Weights only load failed"):
         load(Call(os.getcwd))
     for owner, name in (HistoryBuffer.mean, "__globals__"), (HistoryBuffer, "__init__"):

@@ -1,7 +1,7 @@
 """Lets ``torch.load`` read the toolboxes' checkpoints while it still refuses to run their code.
 
 From PyTorch 2.6 it loads only what is on a list. Both toolboxes save NumPy numbers, and mmengine
-saves the history of its log too.
+saves the history of its log and parts of the config too.
 """
 
 from types import ModuleType
@@ -19,6 +19,7 @@ def allow_openpcdet(module: ModuleType) -> None:
 
 
 def allow_mmengine(module: ModuleType) -> None:
+    from mmengine.config import ConfigDict
     from mmengine.logging import HistoryBuffer
 
     def statistic(owner: object, name: str) -> Any:
@@ -28,7 +29,8 @@ def allow_mmengine(module: ModuleType) -> None:
         return getattr(owner, name)
 
     arrays = _numpy_names(np.empty(0).__reduce__()[0])
-    _allow(*_numpy_numbers(), np.ndarray, *arrays, HistoryBuffer, (statistic, "builtins.getattr"))
+    _allow(*_numpy_numbers(), np.ndarray, *arrays)
+    _allow(ConfigDict, HistoryBuffer, (statistic, "builtins.getattr"))
 
 
 def _numpy_numbers() -> list[Any]:
