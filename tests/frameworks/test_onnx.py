@@ -335,5 +335,5 @@ def test_a_missing_table_or_translation_names_the_cure():
 def test_a_missing_package_names_the_extra(monkeypatch):
     monkeypatch.delitem(sys.modules, "pointbox.onnx._table")
     monkeypatch.setitem(sys.modules, "onnxscript", None)
-    with pytest.raises(ModuleNotFoundError, match=r"needs onnxscript.*pointbox\[onnx\]"):
+    with pytest.raises(ModuleNotFoundError, match=r"needs onnxscript.*`onnx` extra"):
         pb.onnx.translations()

@@ -245,10 +245,11 @@ def main():
     if chosen.float64:
         inputs.append(Given(points.double(), boxes.double(), lengths, lengths))
     with (
+        # First, since the kernels' modules read it as they are imported.
+        mock.patch("torch.version.hip", "6" if target.backend == "hip" else None),
         mock.patch.object(Kernel, "__call__", launch),
         mock.patch("pointbox._frameworks.torch.backend_of", return_value="gpu"),
         mock.patch("pointbox._ops.sparse_conv.gpu._has_tf32", return_value=chosen.target in TF32),
-        mock.patch("torch.version.hip", "6" if target.backend == "hip" else None),
     ):
         for given in inputs:
             for name in chosen.only:

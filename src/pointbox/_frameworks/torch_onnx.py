@@ -8,7 +8,7 @@ from typing import Any
 
 _CURE = (
     "Pass `custom_translation_table=pointbox.onnx.translations()` to `torch.onnx.export`, after "
-    '`pip install "pointbox[onnx]"`.'
+    "the `onnx` extra: pip install onnxscript"
 )
 
 

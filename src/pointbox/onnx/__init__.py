@@ -10,7 +10,7 @@ def translations() -> dict[Any, Callable[..., Any]]:
     """The ``custom_translation_table`` that lets ``torch.onnx.export`` take pointbox's operators.
 
     The file runs in stock ONNX Runtime, without pointbox. The numbers of points and boxes may be
-    dynamic. It needs ``pip install "pointbox[onnx]"``, and opset 18 or later.
+    dynamic. It needs pointbox's ``onnx`` extra, and opset 18 or later.
 
     Returns:
         A new dict from PyTorch operators to functions, to which you may add your own. Those for
@@ -19,6 +19,6 @@ def translations() -> dict[Any, Callable[..., Any]]:
     try:
         from ._table import table
     except ModuleNotFoundError as error:
-        message = f'Exporting to ONNX needs {error.name}. Run: pip install "pointbox[onnx]"'
+        message = f"Exporting needs {error.name}, from the `onnx` extra: pip install onnxscript"
         raise ModuleNotFoundError(message, name=error.name) from error
     return table()

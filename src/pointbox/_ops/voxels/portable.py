@@ -114,7 +114,7 @@ def _cells(
     """Each point's int64 cell, and whether the grid has it."""
     xyz = xyz if xyz.dtype == xp.float64 else xp.astype(xyz, xp.float32)
     # As an array, since PyTorch divides by a number by multiplying with its reciprocal.
-    steps = [xp.full((1,), step, dtype=xyz.dtype, device=xyz.device) for step in size]
+    steps = [xp.full((1,), step, dtype=xyz.dtype, device=device_of(xyz)) for step in size]
     floors = xp.stack([xp.floor((xyz[:, at] - low[at]) / steps[at]) for at in range(3)], axis=1)
     inside = (floors >= -(2.0**31)) & (floors < 2.0**31)
     cell = xp.astype(xp.where(inside, floors, 0.0), xp.int64)
