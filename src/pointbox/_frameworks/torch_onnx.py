@@ -7,8 +7,8 @@ import sys
 from typing import Any
 
 _CURE = (
-    "Pass `custom_translation_table=pointbox.onnx.translations()` to `torch.onnx.export`, after "
-    "the `onnx` extra: pip install onnxscript"
+    "Pass `custom_translation_table=pointbox.onnx.translations()` to `torch.onnx.export`. That "
+    "needs pointbox's `onnx` extra."
 )
 
 

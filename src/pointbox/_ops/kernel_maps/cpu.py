@@ -18,6 +18,7 @@ from .window import Window
 _NONE = 2**62  # the key of no cell, above all others
 _SHAPE, _NEW_SHAPE, _KERNEL, _STRIDE, _PADDING, _DILATION = range(6)  # the rows of `_axes`
 _RUN = 4096
+_RECENT = 2**15  # keys that are remembered, to spare the sort their repeats
 _AHEAD = 4  # keys that a merge compares at once, with no branch
 
 
@@ -38,7 +39,8 @@ def reach_cells(cells: Array, mode: str, max_cells: int, *rest: Any) -> None:
     window, transposed = Window(*options), mode == "transposed"
     keys = np.empty(len(cells) * window.fan_out(transposed), np.int64)
     reached = np.empty((3, max(window.kernel_size)), np.int64)
-    keys = keys[: _list_keys(cells, window.batch_size, _axes(window), transposed, reached, keys)]
+    scratch = (reached, np.full(_RECENT, -1, np.int64), keys)
+    keys = keys[: _list_keys(cells, window.batch_size, _axes(window), transposed, *scratch)]
     keys.sort()
     count[0] = _name_cells(keys, _axes(window), new_cells)
 
@@ -139,9 +141,15 @@ def _write_keys(cells: Strided, batch_size: int, shape: Array, keys: Array) -> b
 
 @kernel
 def _list_keys(
-    cells: Strided, batch_size: int, axes: Array, transposed: bool, reached: Array, keys: Array
+    cells: Strided,
+    batch_size: int,
+    axes: Array,
+    transposed: bool,
+    reached: Array,
+    recent: Array,
+    keys: Array,
 ) -> int:
-    """List the key of every new cell that each cell reaches. Gives their number."""
+    """List the keys that the cells reach, less many of their repeats. Gives their number."""
     count, shape, new_shape = 0, axes[_SHAPE], axes[_NEW_SHAPE]
     for row in range(len(cells)):
         b, x, y, z = cell = _read(cells, row)
@@ -154,8 +162,10 @@ def _list_keys(
             for j in range(ys):
                 line = (b * new_shape[0] + reached[0, i]) * new_shape[1] + reached[1, j]
                 for k in range(zs):
-                    keys[count] = line * new_shape[2] + reached[2, k]
-                    count += 1
+                    keys[count] = key = line * new_shape[2] + reached[2, k]
+                    slot = unsigned((key ^ key >> 15) & (_RECENT - 1))
+                    count += recent[slot] != key
+                    recent[slot] = key
     return count
 
 
