@@ -371,6 +371,7 @@ def test_the_same_command_finishes_a_stopped_job(run, sign, status):
 BUSY = """
 import os, signal, threading
 from pointbox.cli import _sample, main
+signal.signal(signal.SIGINT, signal.default_int_handler)  # it may be inherited as ignored
 def endless(*arguments):
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     os.kill(os.getpid(), signal.SIGINT) if first.acquire(blocking=False) else None
