@@ -16,6 +16,9 @@ def real(monkeypatch):
 
     assert spconv.pytorch.SubMConv3d is not ours.SubMConv3d
     monkeypatch.setattr("spconv.pytorch.ops.get_current_stream", lambda: 0)
+    # Once imported, mmdetection3d makes spconv take other state dicts for mmcv's.
+    loader = torch.nn.Module._load_from_state_dict
+    monkeypatch.setattr(spconv.pytorch.SparseModule, "_load_from_state_dict", loader)
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     yield spconv.pytorch
