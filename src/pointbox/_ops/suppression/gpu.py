@@ -225,7 +225,7 @@ def _compare(
 def _above(rivals, box, turned, near, limit, theirs, IOU: tl.constexpr):
     """For each box, the `near` rivals whose IoU is above the limit. Of kept ones, one is enough."""
     above = tl.zeros_like(near)
-    if anywhere(count_bits(near) > 4):  # fewer take less time to clip than to sift
+    if anywhere(near != 0):
         near &= words(_alike(rivals, box, limit - 1e-4))
     if anywhere(near != 0):
         others = turn(rivals)
