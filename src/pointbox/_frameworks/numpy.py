@@ -97,7 +97,7 @@ def empty_to_share(operator: Operator, shape: tuple[int, ...], kind: Any) -> Arr
 
 
 def _for_numba(value: Any) -> Any:
-    is_bfloat16 = type(value) is np.ndarray and dtype(value) == "bfloat16"
+    is_bfloat16 = type(value) is np.ndarray and value.itemsize == 2 and dtype(value) == "bfloat16"
     return value.view(np.uint16) if is_bfloat16 else value
 
 

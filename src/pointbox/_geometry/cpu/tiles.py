@@ -47,18 +47,18 @@ class Span(NamedTuple):
     high: Any
 
 
-def allocate(size: int, dtype: Any) -> Tiles:
-    """Room for a cloud of up to `size` points."""
-    xyz, index, bounds = scratch(*plan(size, dtype))
+def allocate(size: int, dtype: Any, axes: int = 3) -> Tiles:
+    """Room for a cloud of up to `size` points, with bounds on so many axes."""
+    xyz, index, bounds = scratch(*plan(size, dtype, axes))
     return Tiles(xyz, index, bounds, *allocate_sort(size))
 
 
-def plan(size: int, dtype: Any) -> list[tuple[tuple[int, ...], Any]]:
+def plan(size: int, dtype: Any, axes: int = 3) -> list[tuple[tuple[int, ...], Any]]:
     """The shapes and types of `xyz`, `index` and `bounds`."""
     tiles = size // TILE + 1
     nodes = (tiles // (LANES - 1) + 1) * LANES
     room = tiles * TILE + LANES  # a vector too far may be written
-    return [((4, room), dtype), ((3, room), INT32), ((6, nodes), dtype)]
+    return [((4, room), dtype), ((3, room), INT32), ((2 * axes, nodes), dtype)]
 
 
 def allocate_sort(size: int) -> tuple[Array, Array]:

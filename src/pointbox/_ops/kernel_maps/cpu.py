@@ -1,8 +1,8 @@
 """Kernel maps on a CPU.
 
 A cell's key is its place in the grid, in row-major order. A tap moves all cells alike, which keeps
-their order. So sorted cells find their neighbours by one merge with the sorted input, for each line
-of taps along the last axis. A job is one such line, for a run of cells.
+their order. So sorted cells find their neighbours by one merge with the sorted input for each tap.
+A job is a run of cells. A merge compares each input with a vector of them, which takes no branch.
 """
 
 from typing import Any, NamedTuple
@@ -12,21 +12,21 @@ import numpy as np
 from ..._core.operator import Array
 from ..._runtime.cpu import simd
 from ..._runtime.cpu.jit import Strided, inline, kernel, signed, unsigned
+from ..._runtime.cpu.simd import LANES, load
 from ..._runtime.cpu.threads import spread, threads_for
 from .window import Window
 
 _NONE = 2**62  # the key of no cell, above all others
 _SHAPE, _NEW_SHAPE, _KERNEL, _STRIDE, _PADDING, _DILATION = range(6)  # the rows of `_axes`
-_RUN = 4096
+_RUN = 512
 _RECENT = 2**15  # keys that are remembered, to spare the sort their repeats
-_AHEAD = 4  # keys that a merge compares at once, with no branch
 
 
 class _Sorted(NamedTuple):
     """The cells on the grid in the order of their keys, each once."""
 
     keys: Array
-    """Followed by at least `_AHEAD` of `_NONE`."""
+    """Followed by at least one `_NONE`."""
     rows: Array
     """As long as `keys`."""
     count: int  # type: ignore[assignment]  # it hides `tuple.count`
@@ -51,17 +51,16 @@ def link_cells(new_cells: Array, cells: Array, mode: str, *rest: Any) -> None:
     inputs = _sort(cells, window.batch_size, window.shape)
     same = mode == "submanifold"
     readers = inputs if same else _sort(new_cells, window.batch_size, window.new_shape)
-    table.fill(-1)
-    geometry = (_axes(window), mode == "transposed")
-    arguments = (
-        new_cells,
-        readers.rows[: readers.count],
-        inputs.keys,
-        inputs.rows,
-        *geometry,
-        table,
-    )
-    spread(lambda counter: _link(counter, *arguments), threads_for(table.size, 3 * table.size))
+    if readers.count < len(new_cells):
+        table.fill(-1)
+    rows, geometry = readers.rows[: readers.count], (_axes(window), mode == "transposed")
+
+    def work(counter: Array) -> None:
+        parts = np.empty((3, max(window.kernel_size), _RUN), np.int64)
+        own = (np.empty((4, _RUN), np.int64), parts, np.empty(_RUN, np.int64))
+        _link(counter, *own, new_cells, rows, inputs.keys, inputs.rows, *geometry, table)
+
+    spread(work, threads_for(-(-len(rows) // _RUN), 2 * table.size))
     if same and len(inputs.repeats):
         steps = np.indices(window.kernel_size).reshape(3, -1).T * window.dilation
         table[np.ix_((steps == window.padding).all(1), inputs.repeats)] = inputs.repeats
@@ -78,7 +77,7 @@ def _axes(window: Window) -> Array:
 
 
 def _sort(cells: Array, batch_size: int, shape: tuple[int, ...]) -> _Sorted:
-    keys = np.full(len(cells) + _AHEAD, _NONE, np.int64)
+    keys = np.full(len(cells) + 1, _NONE, np.int64)
     if _write_keys(cells, batch_size, np.array(shape, np.int64), keys):
         rows = np.arange(len(keys))
         return _Sorted(keys, rows, int(np.searchsorted(keys, _NONE)), rows[:0])
@@ -202,6 +201,9 @@ def _name_cells(keys: Array, axes: Array, cells: Array) -> int:
 @kernel
 def _link(
     counter: Array,
+    columns: Array,
+    parts: Array,
+    found: Array,
     cells: Strided,
     readers: Array,
     keys: Array,
@@ -210,55 +212,62 @@ def _link(
     divide: bool,
     table: Array,
 ) -> None:
-    size_x, size_y, size_z = axes[_SHAPE, 0], axes[_SHAPE, 1], axes[_SHAPE, 2]
-    stride_x, stride_y, stride_z = axes[_STRIDE, 0], axes[_STRIDE, 1], axes[_STRIDE, 2]
     taps_y, taps_z = axes[_KERNEL, 1], axes[_KERNEL, 2]
-    # Go along a line in the order of its keys, which is backwards in a transposed layer.
-    first, step = (taps_z - 1, -1) if divide else (0, 1)
-    shift_z, spacing = _shift(axes, 2, first), step * axes[_DILATION, 2]
-    lines, runs = axes[_KERNEL, 0] * taps_y, -(-len(readers) // _RUN)
     while True:
-        job = simd.next_job(counter)
-        if job >= lines * runs:
+        start = simd.next_job(counter) * _RUN
+        if start >= len(readers):
             return
-        line, start, at = job % lines, job // lines * _RUN, -1
-        shift_x, shift_y = _shift(axes, 0, line // taps_y), _shift(axes, 1, line % taps_y)
-        for place in range(unsigned(start), unsigned(min(start + _RUN, len(readers)))):
-            reader = unsigned(readers[place])
-            b, x, y, z = _read(cells, reader)
-            x = _reach(x, shift_x, stride_x, size_x, divide)
-            y = _reach(y, shift_y, stride_y, size_y, divide)
-            if x | y < 0:
-                continue
-            base = ((b * size_x + x) * size_y + y) * size_z
-            lowest = (z - shift_z) // stride_z if divide else z * stride_z + shift_z
-            lowest = base + min(max(lowest, 0), size_z)
-            found = at = _advance(keys, _bisect(keys, lowest) if at < 0 else at, lowest)
-            for tap in range(taps_z):
-                other = _reach(z, shift_z + tap * spacing, stride_z, size_z, divide)
-                while keys[unsigned(found)] < base + other:
-                    found += 1
-                hit = signed((other >= 0) & (keys[unsigned(found)] == base + other))
-                row = rows[unsigned(found)] | (hit - 1)  # -1 for a miss, with no branch
-                table[unsigned(line * taps_z + first + tap * step), reader] = row
-                found += hit
+        run = readers[start : start + _RUN]
+        for at in range(len(run)):
+            cell = _read(cells, unsigned(run[at]))
+            columns[0, at], columns[1, at], columns[2, at], columns[3, at] = cell
+        _write_parts(columns, len(run), axes, divide, parts)
+        for tap in range(len(table)):
+            i, j, k = tap // (taps_y * taps_z), tap // taps_z % taps_y, tap % taps_z
+            _merge(parts[0, i], parts[1, j], parts[2, k], len(run), keys, rows, found)
+            line = table[tap]
+            for at in range(len(run)):
+                line[unsigned(run[at])] = found[at]
 
 
 @inline
-def _advance(keys: Array, at: int, key: int) -> int:
-    """The first place from `at` on whose key is at least `key`."""
-    while True:
-        lower = 0
-        for step in range(_AHEAD):
-            lower += keys[unsigned(at + step)] < key
-        at += lower
-        if lower < _AHEAD:
-            return at
+def _write_parts(columns: Array, count: int, axes: Array, divide: bool, parts: Array) -> None:
+    """By axis, tap and cell: what the coordinate that is reached adds to a key, or less than 0."""
+    shape = axes[_SHAPE]
+    for axis in range(3):
+        stride, size = axes[_STRIDE, axis], shape[axis]
+        pitch = (shape[1] * shape[2], shape[2], 1)[axis]
+        batch_pitch = 0 if axis else size * pitch
+        for tap in range(axes[_KERNEL, axis]):
+            part, shift = parts[axis, tap], _shift(axes, axis, tap)
+            for at in range(count):
+                other = _reach(columns[axis + 1, at], shift, stride, size, divide)
+                part[at] = (columns[0, at] * batch_pitch + other * pitch) | other >> 63
+            for at in range(count, _RUN):
+                part[at] = -1
+
+
+@inline
+def _merge(
+    xs: Array, ys: Array, zs: Array, count: int, keys: Array, rows: Array, found: Array
+) -> None:
+    """Find the row of each key that three parts add up to, or -1."""
+    at = unsigned(0)
+    for first in range(0, count, LANES):
+        x, y, z = load(xs, first), load(ys, first), load(zs, first)
+        wanted = simd.where((x | y | z) < 0, -1, x + y + z)
+        last, hits = simd.greatest(wanted), simd.splat(-1)
+        if not at and last >= 0:
+            at = unsigned(_bisect(keys, simd.least(simd.where(wanted < 0, last, wanted))))
+        while keys[at] <= last:
+            hits = simd.where(wanted == keys[at], rows[at], hits)
+            at += unsigned(1)
+        simd.store(found, first, hits)
 
 
 @inline
 def _bisect(keys: Array, key: int) -> int:
-    low, high = 0, len(keys) - _AHEAD
+    low, high = 0, len(keys) - 1
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if keys[middle] < key else (low, middle)

@@ -69,8 +69,7 @@ def allocate(size: int, real: Any, labelled: bool) -> tuple[Tiles, Scene]:
         np.empty(size, np.int32),
         np.empty((2, room + 256), np.int32),
     )
-    tiles = tiles_cpu.allocate(size, real)
-    return tiles._replace(bounds=np.empty((8, tiles.bounds.shape[1]), real)), scene
+    return tiles_cpu.allocate(size, real, axes=4), scene
 
 
 @helper

@@ -58,9 +58,11 @@ def fill_voxels(points: Array, *arguments: Any) -> None:
     if not len(voxels):
         return
     written = len(voxels) if padded else count[0]
-    threads = threads_for(written, len(points) + written * voxels[0].nbytes / 20)
+    writing = written * voxels[0].nbytes / 20
+    parts = -(-threads_for(written, writing) // len(clouds))  # each reads all the cloud's numbers
+    threads = threads_for(parts * len(clouds), len(points) + writing)
     bits = f"u{points.itemsize}"  # one kernel serves all types of a size
-    layout = (-(-threads // len(clouds)), len(voxels) // len(clouds) if padded else 0)
+    layout = (parts, len(voxels) // len(clouds) if padded else 0)
     arrays = (points.view(bits), clouds, *rest, voxels.view(bits), cells, counts)
     spread(lambda counter: _fill(counter, *layout, *arrays), threads)
 
