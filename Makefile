@@ -65,7 +65,7 @@ bench: $(BENCH)/installed
 	$(BENCH)/bin/python -m benchmarks $(ARGS)
 	$(BENCH)/bin/python -m benchmarks.report
 
-# Times mmdetection3d's whole PointRCNN, and rewrites those figures.
+# Times mmdetection3d's whole detectors, and rewrites those figures.
 bench-detector: $(CLIENTS)/installed
 	$(CLIENTS)/bin/python -m benchmarks --group detector --timeout 1800 $(ARGS)
 	$(CLIENTS)/bin/python -m benchmarks.report

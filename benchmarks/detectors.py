@@ -13,23 +13,30 @@ from .devices import Array
 
 CONFIGS = {
     "PointRCNN": "point_rcnn/point-rcnn_8xb2_kitti-3d-3class.py",
-    "PointPillars": "pointpillars/pointpillars_hv_secfpn_8xb6-160e_kitti-3d-3class.py",
-    "CenterPoint": "centerpoint/centerpoint_voxel01_second_secfpn_8xb4-cyclic-20e_nus-3d.py",
+    "PointPillars": "pointpillars/pointpillars_hv_secfpn_sbn-all_8xb4-2x_nus-3d.py",
+    "CenterPoint": "centerpoint/centerpoint_voxel0075_second_secfpn_8xb4-cyclic-20e_nus-3d.py",
+    "SECOND": "second/second_hv_secfpn_8xb6-80e_kitti-3d-car.py",
+    "PV-RCNN": "pv_rcnn/pv_rcnn_8xb2-80e_kitti-3d-3class.py",
 }
+
+
+def shipped(name: str) -> Any:
+    """The config of one of `CONFIGS`."""
+    import mmdet3d
+    from mmengine import Config
+
+    return Config.fromfile(Path(mmdet3d.__file__).parent / ".mim" / "configs" / CONFIGS[name])
 
 
 class Detector:
     """A model and its optimiser, stepped as mmengine's runner steps them."""
 
-    def __init__(self, name: str, device: str) -> None:
-        import mmdet3d
+    def __init__(self, config: Any, device: str) -> None:
         from mmdet3d.registry import MODELS
-        from mmengine import Config, init_default_scope
+        from mmengine import init_default_scope
         from mmengine.optim import build_optim_wrapper
 
         init_default_scope("mmdet3d")
-        folder = Path(mmdet3d.__file__).parent / ".mim" / "configs"
-        config = Config.fromfile(folder / CONFIGS[name])
         seed()
         self.model = MODELS.build(config.model).to(device)
         self.optimiser = build_optim_wrapper(self.model, config.optim_wrapper)
@@ -42,6 +49,14 @@ class Detector:
             self.model.eval()
         with torch.no_grad():
             return [sample.pred_instances_3d for sample in self.model.test_step(batch)]
+
+    def features(self, batch: dict[str, Any]) -> Any:
+        """What the neck hands to the heads, in a prediction."""
+        seen = []
+        neck = getattr(self.model, "pts_neck", None) or self.model.neck
+        with neck.register_forward_hook(lambda module, inputs, output: seen.append(output)):
+            self.predict(batch)
+        return seen[0]["fp_features" if isinstance(seen[0], dict) else 0]
 
     def train(self, batch: dict[str, Any]) -> dict[str, Any]:
         """One step of the optimiser. Gives the losses before it."""

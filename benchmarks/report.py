@@ -30,7 +30,7 @@ _PAGES = {
     },
     "voxels": {"voxels": "Voxels, scatter and RoI-aware pooling", "sparse": "Sparse convolution"},
     "system": {
-        "detector": "A whole PointRCNN",
+        "detector": "Whole detectors",
         "onnx": "ONNX Runtime",
         "cliffs": "Where time could grow faster than the work",
         "frameworks": "Call overhead",

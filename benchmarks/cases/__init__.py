@@ -8,7 +8,7 @@ GROUPS = {
     "workloads": "Detector workloads",
     "sparse": "Sparse convolution",
     "onnx": "ONNX Runtime",
-    "detector": "A whole PointRCNN",
+    "detector": "Whole detectors",
     "general": "Other scans, orders and sizes",
     "hostile": "Hostile inputs",
     "growth": "Ten times the usual size",

@@ -1,4 +1,4 @@
-"""mmdetection3d's whole PointRCNN, unmodified, on mmcv's kernels and on pointbox's drop-in.
+"""mmdetection3d's whole detectors, unmodified, on mmcv's and spconv's kernels and on the drop-ins.
 
 An activation lasts as long as its process, so each side has a process of its own.
 """
@@ -19,7 +19,7 @@ import pointbox.compat
 
 from .. import data, devices
 from ..case import Options, Row, Skip, Target, describe, share, version
-from ..detectors import Detector, make_batch, seed
+from ..detectors import Detector, make_batch, seed, shipped
 from ..devices import Device, Work
 
 # All that PointRCNN takes from mmcv.ops.
@@ -28,16 +28,16 @@ _FUNCTIONS = (
     *("sigmoid_focal_loss", "three_interpolate", "three_nn"),
 )
 _LAYERS = ("GroupAll", "PointsSampler", "QueryAndGroup", "RoIPointPool3d")
-_BATCH = {"predict": 1, "train": 2}  # as in the config
-_CAR = 2
+_BATCH = {"predict": 1, "train": 2}
 _RUNS = {"gpu": 9, "cpu": 1}
-_TOLERANCE = 0.02  # of the first stage's features: a point on a ball's rim changes some
+_TOLERANCE = 0.02  # of the neck's features: a point on a ball's rim changes some
 
 
 @dataclass(frozen=True)
 class Step:
     name: str
     work: str
+    model: str
     step: str
     part: str
     """``"whole"``, ``"operators"``, or ``"kernels"``: the operators without the host's time."""
@@ -47,7 +47,7 @@ class Step:
     def measure(self, device: Device, options: Options) -> Row:
         if not find_spec("mmdet3d"):
             raise Skip("mmdetection3d is not installed; `make bench-detector` installs it")
-        ours, theirs = _both_sides(device.name)
+        ours, theirs = _both_sides(self.model, device.name)
         steps = {"pointbox": ours[self.step]}
         peer = theirs
         if "note" not in theirs:
@@ -70,77 +70,85 @@ class Step:
 
 
 @cache
-def _both_sides(device: str) -> tuple[Row, Row]:
+def _both_sides(model: str, device: str) -> tuple[Row, Row]:
     """The sides start up together, and are then timed one after the other."""
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn) as ours, ProcessPoolExecutor(1, spawn) as theirs:
-        mine, other = ours.submit(_start, device, True), theirs.submit(_start, device, False)
+        mine = ours.submit(_start, model, device, True)
+        other = theirs.submit(_start, model, device, False)
         features, _ = mine.result()
         try:
             peer_features, peer_version = other.result()
             differs = share(abs(features - peer_features) > 0.01 * abs(peer_features).max())
             peer = {"note": f"disagrees on {differs:.1%} of the answer", "disagrees": True}
             if differs <= _TOLERANCE:
-                peer = theirs.submit(_time, device, False).result()
+                peer = theirs.submit(_time, model, device, False).result()
                 peer |= {"differs": differs, "version": peer_version}
         except Skip as reason:
             peer = {"note": str(reason)}
         except Exception as error:
             traceback.print_exc()
             peer = {"note": f"failed: {describe(error)}"}
-        return ours.submit(_time, device, True).result(), peer
+        return ours.submit(_time, model, device, True).result(), peer
 
 
-def _start(device: str, drop_in: bool) -> tuple[Any, str]:
-    """The first stage's features, by which the sides are compared, and mmcv's version."""
-    return _side(device, drop_in).features, version("mmcv")
+def _start(model: str, device: str, drop_in: bool) -> tuple[Any, str]:
+    """The neck's features, by which the sides are compared, and mmcv's version."""
+    return _side(model, device, drop_in).features, version("mmcv")
 
 
-def _time(device: str, drop_in: bool) -> Row:
-    return {step: _side(device, drop_in).time(step) for step in _BATCH}
+def _time(model: str, device: str, drop_in: bool) -> Row:
+    return {step: _side(model, device, drop_in).time(step) for step in _BATCH}
 
 
 @cache
-def _side(device: str, drop_in: bool) -> "_Side":
+def _side(model: str, device: str, drop_in: bool) -> "_Side":
+    clients = ["mmcv", "spconv"] if model == "CenterPoint" else ["mmcv"]
     if drop_in:
-        pointbox.compat.activate("mmcv")
+        for client in clients:
+            pointbox.compat.activate(client)
     elif device == "cpu":
         raise Skip("has no CPU kernels")
-    elif not find_spec("mmcv._ext"):
+    elif not all(map(find_spec, ["mmcv._ext", *clients])):
         raise Skip("not installed")
-    return _Side(devices.by_name(device))
+    return _Side(model, devices.by_name(device))
+
+
+def _batch(model: str, size: int) -> dict[str, Any]:
+    """The labels are always the cars of KITTI's front scan: only their number matters here."""
+    if model == "PointRCNN":
+        return make_batch(
+            np.pad(data.subsets(size, 16384), [(0, 0), (0, 0), (0, 1)]), data.cars(), 2
+        )
+    cloud = data.ten_sweeps()[:, : 5 if model == "CenterPoint" else 4]
+    return make_batch(np.stack([cloud] * size), np.pad(data.cars(), [(0, 0), (0, 2)]), 0)
 
 
 class _Side:
-    """PointRCNN on this process's mmcv, warmed up, with a stopwatch around its operators."""
+    """A detector on this process's mmcv, warmed up, with a stopwatch around its point operators."""
 
-    def __init__(self, device: Device) -> None:
-        import torch
+    def __init__(self, model: str, device: Device) -> None:
         from mmcv import ops
 
         from ..stopwatch import Stopwatch
 
         self._device, self._watch = device, Stopwatch(device.name == "gpu")
+        self._has_parts = model == "PointRCNN"
         for name in _FUNCTIONS:
             setattr(ops, name, self._watch.wrap(name, getattr(ops, name)))
         for name in _LAYERS:
             getattr(ops, name).forward = self._watch.wrap(name, getattr(ops, name).forward)
 
-        where = "cuda" if device.name == "gpu" else "cpu"
-        clouds = np.pad(data.subsets(max(_BATCH.values()), 16384), ((0, 0), (0, 0), (0, 1)))
         self._steps = {}
         for step, size in _BATCH.items():
-            detector = Detector("PointRCNN", where)
+            detector = Detector(shipped(model), "cuda" if device.name == "gpu" else "cpu")
             # The optimiser does all its work but moves nothing, so every run meets the same boxes.
             detector.optimiser.param_groups[0]["lr"] = 0.0
-            batch = make_batch(clouds[:size], data.cars(), _CAR)
+            batch = _batch(model, size)
             self._steps[step] = partial(getattr(detector, step), batch)
             self._steps[step]()
             if step == "predict":
-                with torch.no_grad():
-                    inputs = {"points": [torch.tensor(clouds[0], device=where)]}
-                    features = detector.model.extract_feat(inputs)["fp_features"]
-                self.features = features.numpy(force=True)
+                self.features = detector.features(batch).numpy(force=True)
 
     def time(self, step: str) -> Row:
         """Medians of the whole step, and then of each operator's part in it."""
@@ -148,8 +156,10 @@ class _Side:
         seed()
         peak = self._device.peak_bytes(work)
         whole = statistics.median(self._device.once(work)[1] for _ in runs)
-        row = {"ms": whole, "operators": self._parts(work, False), "peak_mb": peak / 1e6}
-        if step == "predict" and self._device.name == "gpu":
+        row: Row = {"ms": whole, "peak_mb": peak / 1e6}
+        if self._has_parts:
+            row["operators"] = self._parts(work, False)
+        if self._has_parts and step == "predict" and self._device.name == "gpu":
             row["kernels"] = self._parts(work, True)
         return row
 
@@ -162,17 +172,26 @@ class _Side:
         return {name: statistics.median(p.get(name, 0) for p in parts) for name in parts[0]}
 
 
-_SHARE = "its mmcv operators alone, whose share is"
+_SHARE, _GPU = "its mmcv operators alone, whose share is", ["gpu"]
 
 # fmt: off
 CASES = {
     "detector": [
-        Step("pointrcnn", "inference on 16,384 points", "predict", "whole", Target(1.5, 3)),
-        Step("pointrcnn_ops", _SHARE, "predict", "operators", Target(8)),
-        Step("pointrcnn_kernels", "the same, without the host's time to launch them", "predict",
-             "kernels", devices=["gpu"]),
-        Step("pointrcnn_train", "a training step on 2 such clouds", "train", "whole"),
-        Step("pointrcnn_train_ops", _SHARE, "train", "operators"),
+        Step("pointrcnn", "PointRCNN, inference on 16,384 points",
+             "PointRCNN", "predict", "whole", Target(1.5, 3)),
+        Step("pointrcnn_ops", _SHARE, "PointRCNN", "predict", "operators", Target(10, 20)),
+        Step("pointrcnn_kernels", "the same, without the host's time to launch them",
+             "PointRCNN", "predict", "kernels", devices=_GPU),
+        Step("pointrcnn_train", "a training step on 2 such clouds", "PointRCNN", "train", "whole"),
+        Step("pointrcnn_train_ops", _SHARE, "PointRCNN", "train", "operators"),
+        Step("pointpillars_whole", "PointPillars, ten sweeps to boxes",
+             "PointPillars", "predict", "whole", Target(3, 6), _GPU),
+        Step("pointpillars_train", "a training step on 2 such clouds",
+             "PointPillars", "train", "whole", devices=_GPU),
+        Step("centerpoint_whole", "CenterPoint at 0.075 m, ten sweeps to boxes; mmcv with spconv",
+             "CenterPoint", "predict", "whole", Target(3, 6), _GPU),
+        Step("centerpoint_train", "a training step on 2 such clouds",
+             "CenterPoint", "train", "whole", devices=_GPU),
     ]
 }
 # fmt: on

@@ -64,7 +64,7 @@ _512 = partial(data.boxes, 512)
 # fmt: off
 CASES = {
     "workloads": [
-        Case("in_boxes_120k", "full scan x 512 boxes", locate(scan, _512), Target(3, 8)),
+        Case("in_boxes_120k", "full scan x 512 boxes", locate(scan, _512), Target(4, 10)),
     ],
     "general": [
         Case("in_boxes_nuscenes", "nuScenes scan x 69 boxes",

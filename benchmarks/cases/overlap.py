@@ -65,15 +65,15 @@ _GPU, _CPU = ["gpu"], ["cpu"]
 CASES = {
     "workloads": [
         Case("overlap_512x64", "512 x 64 KITTI proposals",
-             pairs(lambda: [boxes(512), boxes(64)]), Target(1, 1.5), devices=_GPU),
+             pairs(lambda: [boxes(512), boxes(64)]), Target(1.1, 1.5), devices=_GPU),
         Case("overlap_4096", "4,096 x 4,096 nuScenes proposals",
-             pairs(lambda: [boxes(4096, "nuscenes")] * 2), Target(8, 20), devices=_GPU),
+             pairs(lambda: [boxes(4096, "nuscenes")] * 2), Target(14, 25), devices=_GPU),
         Case("overlap_9000", "9,000 x 9,000 KITTI proposals",
-             pairs(lambda: [boxes(9000)] * 2), Target(12, 30), devices=_GPU),
+             pairs(lambda: [boxes(9000)] * 2), Target(35, 80), devices=_GPU),
         Case("iou_1024", "1,024 x 1,024 KITTI proposals",
-             halves(lambda: boxes(2048)), cpu=Target(5, 15), devices=_CPU),
+             halves(lambda: boxes(2048)), cpu=Target(14, 30), devices=_CPU),
         Case("iou_2048", "2,048 x 2,048 nuScenes proposals",
-             halves(lambda: boxes(4096, "nuscenes")), cpu=Target(5, 15), devices=_CPU),
+             halves(lambda: boxes(4096, "nuscenes")), cpu=Target(20, 40), devices=_CPU),
     ],
     "general": [
         Case("overlap_100", "100 x 100 KITTI proposals", halves(lambda: boxes(200))),

@@ -63,11 +63,11 @@ _16K, _128 = partial(subsets, 1, 16384), partial(data.boxes, 128)
 # fmt: off
 CASES = {
     "workloads": [
-        Case("pool_1x100", "1 cloud x 100 boxes", front(1, 100), Target(50, 120)),
-        Case("pool_2x128", "2 clouds x 128 boxes", front(2, 128), Target(50, 110)),
-        Case("pool_1x512", "1 cloud x 512 boxes", front(1, 512), cpu=Target(0.5, 0.9, FILL)),
-        Case("pool_8x128", "8 clouds x 128 boxes", front(8, 128), Target(60, 120)),
-        Case("pool_4x512", "4 clouds x 512 boxes", front(4, 512), Target(60, 100)),
+        Case("pool_1x100", "1 cloud x 100 boxes", front(1, 100), Target(70, 130)),
+        Case("pool_2x128", "2 clouds x 128 boxes", front(2, 128), Target(65, 120)),
+        Case("pool_1x512", "1 cloud x 512 boxes", front(1, 512), cpu=Target(0.7, 0.95, FILL)),
+        Case("pool_8x128", "8 clouds x 128 boxes", front(8, 128), Target(70, 130)),
+        Case("pool_4x512", "4 clouds x 512 boxes", front(4, 512), Target(70, 120)),
     ],
     "general": [
         Case("pool_nuscenes", "nuScenes scan x 200 boxes",

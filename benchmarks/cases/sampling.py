@@ -83,23 +83,25 @@ def _same_up_to_a_tie(cloud: Array, ours: Array, theirs: Array) -> bool:
 
 
 _16K, _8X16K = partial(subsets, 1, 16384), partial(subsets, 8, 16384)
-_CPU = Target(4, 10)
 
 # fmt: off
 CASES = {
     "workloads": [
         Case("fps_100x512", "100 clouds of 512 to 128",
-             sample(lambda: subsets(100, 512), 128), Target(1.3, 2.5)),
+             sample(lambda: subsets(100, 512), 128), Target(1.8, 3)),
         Case("fps_32x1k", "32 clouds of 1,024 to 512",
-             sample(lambda: subsets(32, 1024), 512), Target(2, 4)),
-        Case("fps_1x16k", "16,384 points to 4,096", sample(_16K, 4096), Target(10, 25), _CPU),
-        Case("fps_8x16k", "8 clouds of 16,384 to 4,096", sample(_8X16K, 4096), Target(7, 15)),
+             sample(lambda: subsets(32, 1024), 512), Target(2.5, 4)),
+        Case("fps_1x16k", "16,384 points to 4,096",
+             sample(_16K, 4096), Target(30, 60), Target(9, 20)),
+        Case("fps_8x16k", "8 clouds of 16,384 to 4,096", sample(_8X16K, 4096), Target(16, 40)),
         Case("fps_8x40k", "8 ScanNet clouds of 40,000 to 2,048",
-             sample(lambda: subsets(8, 40_000, "scannet"), 2048), Target(5, 12)),
-        Case("fps_120k", "full scan to 4,096", sample(scan, 4096), Target(30, 80), _CPU),
-        Case("fps_120k_30k", "full scan to 30,000", sample(scan, 30_000), Target(50, 150), _CPU),
+             sample(lambda: subsets(8, 40_000, "scannet"), 2048), Target(16, 35)),
+        Case("fps_120k", "full scan to 4,096",
+             sample(scan, 4096), Target(80, 160), Target(8, 20)),
+        Case("fps_120k_30k", "full scan to 30,000",
+             sample(scan, 30_000), Target(150, 300), Target(10, 30)),
         Case("fps_1m", "1,000,000 points to 16,384",
-             sample(lambda: sweeps(10**6), 16384), Target(130, 400)),
+             sample(lambda: sweeps(10**6), 16384), Target(550, 1000)),
     ],
     "general": [
         Case("fps_nuscenes", "nuScenes scan to 4,096", sample(lambda: scan("nuscenes"), 4096)),

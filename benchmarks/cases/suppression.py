@@ -71,21 +71,21 @@ def _with_scores(make: Callable[[int], Array], count: int) -> tuple[Array, Array
     return scored(make(count))
 
 
-_9000, _CPU = partial(proposals, 9000), Target(4, 20)
+_9000 = partial(proposals, 9000)
 
 # fmt: off
 CASES = {
     "workloads": [
         Case("nms_100", "100 KITTI proposals at 0.1",
-             suppress(lambda: proposals(100), 0.1), Target(5, 12)),
+             suppress(lambda: proposals(100), 0.1), Target(8, 15)),
         Case("nms_1024", "1,024 KITTI proposals at 0.7",
-             suppress(lambda: proposals(1024), 0.7), Target(6, 12), _CPU),
+             suppress(lambda: proposals(1024), 0.7), Target(10, 20), Target(22, 50)),
         Case("nms_4096", "4,096 nuScenes proposals at 0.2",
-             suppress(lambda: proposals(4096, "nuscenes"), 0.2), Target(7, 15), _CPU),
+             suppress(lambda: proposals(4096, "nuscenes"), 0.2), Target(18, 30), Target(10, 25)),
         Case("nms_9000", "9,000 KITTI proposals at 0.8",
-             suppress(_9000, 0.8), Target(20, 50), _CPU),
+             suppress(_9000, 0.8), Target(60, 120), Target(100, 200)),
         Case("nms_normal_9000", "9,000 KITTI proposals at 0.8, ignoring yaw",
-             suppress(_9000, 0.8, "nms3d_normal"), Target(3, 8), devices=["gpu"]),
+             suppress(_9000, 0.8, "nms3d_normal"), Target(7, 15), devices=["gpu"]),
     ],
     "general": [
         Case("nms_500", "500 nuScenes proposals at 0.2",
