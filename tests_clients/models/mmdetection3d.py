@@ -75,10 +75,15 @@ def check_source(layer, kind):
 
 
 def cut_down(model):
-    """Changes the config as the table's page says. Gives the new range, if the model has one."""
+    """Changes the config as the table's page says. Gives what `shrink` gives."""
     for part, key in entries(model):
         if key in ("score_thr", "score_threshold") and part[key]:
             part[key] = 0  # it is untrained
+    return shrink(model)
+
+
+def shrink(model):
+    """Fewer proposals and a shorter range. Gives that range, if the model has one."""
     for stage in (model.get("train_cfg") or {}, model.get("test_cfg") or {}):
         for part, key in entries(stage):
             if key in ("nms_post", "num"):
