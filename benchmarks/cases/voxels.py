@@ -32,6 +32,7 @@ def _hard(device: Device, points: Array, grid: Grid, max_points: int, max_voxels
         return Peer([partial(generator, points)], lambda answer: (None, *answer[1:]))
 
     def spconv_cpu() -> Peer:
+        import torch  # noqa: F401  # first, or `torch.set_num_threads` never reaches spconv
         from cumm import tensorview
         from spconv.utils import Point2VoxelCPU3d
 
