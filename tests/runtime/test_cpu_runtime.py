@@ -77,7 +77,8 @@ def test_callers_on_several_threads_get_the_results_of_one_thread():
 
 
 @pytest.mark.parametrize("step", [1e-4, 1, 100])
-def test_a_large_cloud_that_several_threads_sort(step):
+def test_a_large_cloud_that_several_threads_sort(step, monkeypatch):
+    monkeypatch.setattr("pointbox._geometry.cpu.forest._POINTS_PER_THREAD", 2**15)
     points = np.round(scene(0, size=100_000, batch=1)[0][0] / step)  # coarse steps make ties
     points[::7] = np.nan
 

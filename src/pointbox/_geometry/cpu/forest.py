@@ -30,8 +30,9 @@ _CELLS = 1 << _BITS
 _RUN = 8
 # The points that the grid is fitted to. Those beyond them share the cells at its rim.
 _SAMPLES = 512
-# Points that earn a cloud one more thread. Fewer do not repay the draft and two more wake-ups.
-_POINTS_PER_THREAD = 32768
+# Points that earn a cloud one more thread. Fewer do not repay two more wake-ups and the draft,
+# whose pages the C library hands back to the system after each call.
+_POINTS_PER_THREAD = 2**17
 
 _UNSORTED, _SORTED, _DRAFT, _GATHER, _BOUND = range(5)
 
