@@ -266,7 +266,7 @@ def trimmed(operator: Operator, results: Sequence[Array]) -> Sequence[Array]:
     """The second half of `Call.run_trimmed`, for a function whose first half is planned."""
     assert operator.trim
     cut, count, advice, refusal = operator.trim
-    framework = framework_of(results[count])
+    framework = framework_of(results[cut[0]])
     length = framework.length(results[count], results[cut[0]].shape[0], advice)
     if refusal and checks.known(length < 0):
         raise ValueError(refusal)
