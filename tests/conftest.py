@@ -13,6 +13,7 @@ if "interpreter" in BACKENDS:
 # Otherwise each process that runs tests would take most of the GPU's memory for its framework.
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
+os.environ["OMP_WAIT_POLICY"] = "passive"  # or an idle thread spins on another test's core
 
 
 def pytest_configure(config):
