@@ -39,8 +39,7 @@ def pages_with(language):
 
 @pages_with("pycon")
 def test_prompts_give_what_they_show(page):
-    public = {name: getattr(pointbox, name) for name in pointbox.__all__}
-    check_prompts("\n".join(blocks(page, "pycon")), page.name, public)
+    check_prompts("\n".join(blocks(page, "pycon")), page.name, {})
 
 
 @pages_with("python")
