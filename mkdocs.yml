@@ -13,6 +13,7 @@ theme:
   name: material
   font: false
   features: [content.code.copy, navigation.sections, navigation.tabs]
+extra_css: [style.css]
 
 markdown_extensions:
   - pymdownx.highlight
@@ -36,6 +37,7 @@ plugins:
             show_root_full_path: false
             show_source: false
             show_bases: false
+            show_overloads: false
 
 nav:
   - Guide:

@@ -246,16 +246,16 @@ def _outlines(boxes: Array, view: str) -> Array:
     return np.concatenate([tick, front, corners[:, :4], front], axis=1)
 
 
-def _tag(axes: "Axes", text: str, corner: int, within: "Artist | None" = None) -> None:
-    """Text just inside the lower left (0) or upper right (1) corner of a view, or of its part."""
+def _tag(axes: "Axes", text: str, corner: int, beside: "Artist | None" = None) -> None:
+    """Text just inside the lower left (0) or upper right (1) corner of a view, or beside a part."""
     axes.annotate(
         text,
         (corner, corner),
-        (3 - 8 * corner, 3 - 8 * corner),
-        xycoords=within or "axes fraction",
+        (-4 if beside else 3 - 8 * corner, 3 - 8 * corner),
+        xycoords=beside or "axes fraction",
         textcoords="offset points",
         annotation_clip=False,
-        ha="right" if corner else "left",
+        ha="right" if corner or beside else "left",
         va="top" if corner else "bottom",
         color=_INK,
         bbox={"color": _PAPER, "pad": 1.5},
