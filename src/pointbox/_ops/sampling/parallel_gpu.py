@@ -15,7 +15,7 @@ from ..._geometry.gpu.points import load_points
 from ..._geometry.gpu.tiles import make_tiles
 from ..._primitives.gpu.batches import block_of, count_blocks, count_clouds, extent_of
 from ..._primitives.gpu.sort import highest_first
-from ..._runtime.gpu.jit import Kernel, power_of_two, processors
+from ..._runtime.gpu.jit import Kernel, power_of_two, processors, registers
 from ..._runtime.gpu.lanes import INF, as_integer, clamp, first, root
 from .picking_gpu import allocate, find_cloud, list_first_pick, reset_tile, visit
 
@@ -63,7 +63,7 @@ def sample_in_parallel(job: Job, start: int, samples: int, least: int) -> None:
         num_warps=1,
         enable_fp_fusion=False,
         launch_cooperative_grid=True,  # all warps run at once, or the launch fails
-        **({} if torch.version.hip else {"maxnreg": _REGISTERS}),
+        **registers(_REGISTERS),
     )
     order = highest_first(keys, None, offsets)
     programs = count_blocks(slots, clouds, samples, 256)

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from ..._geometry.gpu.boxes import circles_meet, load_box, measure, take_lowest, turn, words
 from ..._primitives.gpu.sort import highest_first
-from ..._runtime.gpu.jit import Kernel, ceil_div, packed
+from ..._runtime.gpu.jit import Kernel, ceil_div, packed, registers
 from ..._runtime.gpu.lanes import anywhere, count_bits, poll, valid_rows, word
 
 # Words in a chunk. Larger chunks need fewer launches, but compare boxes that are already dropped,
 # and a warp holds this many registers of the table.
-_WORDS = 128
+_WORDS, _FEW_WORDS = 128, 32
 _SHARES = tl.constexpr(32)  # warps that share one word's comparisons: enough to fill the chip
 
 
@@ -62,7 +62,6 @@ def suppress_by_rules(
         given, lengths = lengths, order.new_empty(batch)
         _count_above(batch, scores.contiguous(), given, lengths, size, score_threshold, 2048)
     limits = _upload(thresholds, boxes) if thresholds else None
-    options = {"enable_fp_fusion": False} if measure == "circle" else {}  # distances are exact
     total = ceil_div(size, 32)
     most = min(total, _WORDS)
     scratch = order.new_empty(
@@ -74,11 +73,12 @@ def suppress_by_rules(
             *(batch * chunk * _SHARES.value, boxes, labels, lengths, order, keep, count, scratch),
             *(limits, size, room, 32 * done, chunk, width, threshold, len(thresholds), measure),
             num_warps=1,
-            **options,
+            enable_fp_fusion=measure != "circle",  # distances are exact
+            **registers(16 * boxes.itemsize),  # so that the most warps run at once
         )
         _settle(
             *(batch * chunk, order, lengths, keep, count, scratch),
-            *(size, room, 32 * done, chunk, _WORDS),
+            *(size, room, 32 * done, chunk, _FEW_WORDS if chunk <= _FEW_WORDS else _WORDS),
             num_warps=1,
         )
 
@@ -225,7 +225,7 @@ def _compare(
 def _above(rivals, box, turned, near, limit, theirs, IOU: tl.constexpr):
     """For each box, the `near` rivals whose IoU is above the limit. Of kept ones, one is enough."""
     above = tl.zeros_like(near)
-    if anywhere(near != 0):
+    if anywhere(count_bits(near) > 4):
         near &= words(_alike(rivals, box, limit - 1e-4))
     if anywhere(near != 0):
         others = turn(rivals)

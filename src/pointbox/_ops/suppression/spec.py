@@ -1,10 +1,11 @@
 """Non-maximum suppression: the public functions and their operators."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from ..._core import checks
-from ..._core.call import Call
+from ..._core.call import Call, trimmed
 from ..._core.dispatch import planned
 from ..._core.operator import Array, Operator, Result, Trim
 from ..._core.typing import ArrayT, Generic, Input, NamedTuple
@@ -189,6 +190,22 @@ def _trimmed(
     measure: str,
     max_keep: int | None,
 ) -> Array:
+    untrimmed = _one_scene(boxes, scores, labels, threshold, score_threshold, measure, max_keep)
+    keep, _ = trimmed(suppress_by_rules if measure == "circle" else suppress_boxes, untrimmed)
+    uncapped = max_keep is not None and untrimmed[0].shape[0] is None
+    return keep[: min(max_keep, 2**31 - 1)] if uncapped else keep  # type: ignore[type-var]
+
+
+@planned
+def _one_scene(
+    boxes: Array,
+    scores: Array,
+    labels: Array | None,
+    threshold: Thresholds,
+    score_threshold: float | None,
+    measure: str,
+    max_keep: int | None,
+) -> Sequence[Array]:
     call = Call()
     boxes = call.boxes("boxes", boxes)
     if call.batched:
@@ -197,13 +214,11 @@ def _trimmed(
             f"For a batch use `pointbox.{'circle_nms' if measure == 'circle' else 'nms3d'}_padded`."
         )
     size = boxes.shape[1]
-    width = -1 if max_keep is None else checks.integer("max_keep", max_keep)
-    limit = width
-    if checks.known(width > (_ROOM_UNSEEN if size is None else size)):
-        width = -1
+    room = -1 if max_keep is None else checks.integer("max_keep", max_keep)
+    if checks.known(room > (_ROOM_UNSEEN if size is None else size)):
+        room = -1
     job = _job(call, boxes, scores, labels, None, threshold, score_threshold, measure)
-    keep, _ = call.run_trimmed(job[0], *job[1:], width)
-    return keep[: min(limit, 2**31 - 1)] if size is None and limit != width else keep
+    return call.run(job[0], *job[1:], room)
 
 
 def _padded(

@@ -99,6 +99,11 @@ def power_of_two(size: int) -> int:
     return 1 << max(size - 1, 0).bit_length()
 
 
+def registers(most: int) -> dict[str, int]:
+    """The launch option that limits a thread's registers, which only NVIDIA's compiler has."""
+    return {} if torch.version.hip else {"maxnreg": most}
+
+
 def packed(tensor: torch.Tensor | None) -> torch.Tensor | None:
     """An optional tensor, contiguous."""
     return None if tensor is None else tensor.contiguous()
