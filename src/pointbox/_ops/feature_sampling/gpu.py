@@ -10,13 +10,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime.gpu.jit import Kernel, ceil_div, packed, processors
+from ..._runtime.gpu.jit import Kernel, ceil_div, packed, processors, registers
 from ..._runtime.gpu.lanes import INF, anywhere, as_integer, clamp, finite, first, poll, valid_rows
 from . import portable
 
 # Points for each program. A feature distance is a long chain of sums, so features take the
 # smallest block that the GPU has enough processors for. A matrix row is too little work to share.
-_BLOCKS = (256, 1024, 4096, 16384)
+_BLOCKS = (128, 256, 1024, 4096, 16384)
 _THREADS = tl.constexpr(256)  # each reads one program's post
 _NONE = tl.constexpr(2**31 - 1)
 
@@ -57,9 +57,10 @@ def _launch(arrays: tuple[Any, ...], start: int, block: int) -> None:
         _sample(
             min(wave, batch - done) * shares,
             *(*arrays, posts, done, size, width, start, indices.shape[1], block),
-            num_warps=_THREADS.value // 32,
+            num_warps=min(block, _THREADS.value) // 32,
             enable_fp_fusion=False,
             launch_cooperative_grid=shares > 1,
+            **registers(128),  # unasked, the compiler uses 32, and waits for every few loads
         )
 
 
@@ -129,21 +130,17 @@ def _all_finite(columns, real, size, width):
 @triton.jit
 def _distances(columns, row, size, width):
     """Squared distances from one row, summed over the channels in order."""
-    # Loads in flight, within the registers.
-    AHEAD: tl.constexpr = 4096 // columns.numel if columns.numel < 2048 else 2
+    # Loads in flight, within the registers. Each round waits for memory once.
+    MOST: tl.constexpr = 64 if columns.numel <= 256 else 8 if columns.numel <= 1024 else 2
     total = tl.zeros(columns.shape, row.dtype.element_ty)
     left = width
-    while left >= AHEAD:
-        for _ in tl.static_range(AHEAD):
-            difference = tl.load(columns) - tl.load(row)
-            total += difference * difference
-            columns, row = columns + size, row + 1
-        left -= AHEAD
-    while left > 0:
-        difference = tl.load(columns) - tl.load(row)
-        total += difference * difference
-        columns, row = columns + size, row + 1
-        left -= 1
+    for level in tl.static_range(3):
+        while left >= ((MOST >> 3 * level) or 1):
+            for _ in tl.static_range((MOST >> 3 * level) or 1):
+                difference = tl.load(columns) - tl.load(row)
+                total += difference * difference
+                columns, row = columns + size, row + 1
+            left -= (MOST >> 3 * level) or 1
     return total
 
 
