@@ -24,6 +24,7 @@ from ..._runtime.gpu.lanes import anywhere, poll
 from . import portable, sorted_gpu
 
 _POINTS = 32  # of one program: a warp, which loops until the last of them is done
+_LATE = 128
 _ELEMENTS = 1024  # that one program copies
 _DEEPEST = 128  # a line takes a step for each place, so past this `max_points` a sort is quicker
 _CROWD = tl.constexpr(256)  # points in a voxel from which reading first saves more than it costs
@@ -47,6 +48,9 @@ def fill_voxels(points: Tensor, *arguments: Any) -> None:
     batch, grid = _inputs(points, *options)
     scratch, lines = _number(batch, grid, max_voxels, padded, depth, cells, counts, None, count)
     if elements := voxels.numel():
+        _line_up_late(
+            ceil_div(batch.total, _LATE), scratch, lines, batch.total, depth, _LATE, num_warps=1
+        )
         _copy(
             *(ceil_div(elements, _ELEMENTS), batch.points, scratch, None if padded else count),
             *(voxels, lines, elements, batch.total, depth, batch.width, _ELEMENTS),
@@ -227,7 +231,7 @@ def _assign(
     each_point, totals, _, earlier, first_rows, _ = _parts(scratch, total, clouds)
     owners, within, sizes, found = each_point
     index = tl.program_id(0) * POINTS + tl.arange(0, POINTS)
-    cloud = cloud_of(index, None, offsets, clouds, height)[0]
+    cloud, _, end, _ = cloud_of(index, None, offsets, clouds, height)
     first = tl.load(owners + index, index < total, -1)
     inside = first >= 0
     number = sum_before(within, totals, first, inside) - tl.load(earlier + cloud, inside, 0)
@@ -253,9 +257,23 @@ def _assign(
     if voxel is None:
         line = scratch + lines + row * depth
         tl.store(line, total - index, opens)
-        _line_up(line, depth, tl.where(inside & ~opens, total - index, 0), size > _CROWD)
+        # If a voxel's points are spread evenly, so many of them come before this one.
+        late = inside & ((index - first).to(tl.float32) * size > 3.0 * depth * (end - first))
+        late &= size > _CROWD
+        tl.store(owners + index, tl.where(late, row, -1), index < total)
+        _line_up(line, depth, tl.where(inside & ~opens & ~late, total - index, 0), size > _CROWD)
     else:
         tl.store(voxel + index, tl.where(inside, row, -1), index < total)
+
+
+@Kernel
+def _line_up_late(scratch, lines: tl.int64, total: tl.int32, depth: tl.int32, POINTS: tl.constexpr):
+    """The points that `_assign` put off. Nearly all find their line full of earlier ones."""
+    index = tl.program_id(0) * POINTS + tl.arange(0, POINTS)
+    row = tl.load(scratch + index, index < total, -1)
+    line = scratch + lines + row.to(tl.int64) * depth
+    last = tl.load(line + depth - 1, row >= 0, total)
+    _line_up(line, depth, tl.where(total - index > last, total - index, 0), row >= 0)
 
 
 @triton.jit
