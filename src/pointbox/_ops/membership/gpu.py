@@ -1,7 +1,7 @@
 """Points in boxes on a GPU.
 
-For the first box, a warp takes 32 points and goes through the boxes. For the full table, it fills
-one block of points by boxes.
+For the first box, a warp takes 32 points and goes through the boxes, or through a share of them if
+the points are few. For the full table, it fills one block of points by boxes.
 """
 
 import triton.language as tl
@@ -21,6 +21,7 @@ from ..._geometry.gpu.points import load_points
 from ..._runtime.gpu.jit import Kernel, ceil_div, packed
 from ..._runtime.gpu.lanes import INF, anywhere, nan_like, valid_rows
 
+_WARPS, _SHARE = 8192, 512  # warps that fill a large GPU, and the fewest boxes worth one
 _TABLE = (128, 32)  # points and boxes for each program of the full table
 
 
@@ -36,15 +37,13 @@ def first_grown_box(
     points: Tensor, boxes: Tensor, lengths: Tensor | None, margin: float, out: Tensor
 ) -> None:
     (batch, size, width), (_, count, box_width) = points.shape, boxes.shape
+    blocks = batch * ceil_div(size, 32)
+    shares = max(min(count // _SHARE, _WARPS // blocks), 1)
+    if shares > 1:
+        _no_box(blocks, out, batch * size, num_warps=1)
     _first_box(
-        *(
-            batch * ceil_div(size, 32),
-            points.contiguous(),
-            boxes.contiguous(),
-            packed(lengths),
-            out,
-        ),
-        *(size, count, width, box_width, margin),
+        *(blocks * shares, points.contiguous(), boxes.contiguous(), packed(lengths), out),
+        *(size, count, shares, width, box_width, margin),
         num_warps=1,
     )
 
@@ -62,6 +61,12 @@ def all_grown_boxes(
 
 
 @Kernel
+def _no_box(out, total: tl.int32):
+    point = tl.program_id(0) * 32 + tl.arange(0, 32)
+    tl.store(out + point, -1, point < total)
+
+
+@Kernel
 def _first_box(
     points,
     boxes,
@@ -69,14 +74,15 @@ def _first_box(
     out,
     size: tl.int32,
     count: tl.int32,
+    shares: tl.int32,
     width: tl.int64,
     box_width: tl.int64,
     margin: tl.float64,
 ):
     """A lane has a point. It tries the boxes whose circles hold it, in order, 32 at a time."""
     blocks, lane = tl.cdiv(size, 32), tl.arange(0, 32)
-    scene = (tl.program_id(0) // blocks).to(tl.int64)
-    point = tl.program_id(0) % blocks * 32 + lane
+    block, share = tl.program_id(0) // shares, tl.program_id(0) % shares
+    scene, point = (block // blocks).to(tl.int64), block % blocks * 32 + lane
     length = valid_rows(lengths, scene, size)
     mine = load_points(points + (scene * size + point) * width, point < length)
     x, y, z, seeking = mine
@@ -84,7 +90,7 @@ def _first_box(
     low_y, high_y = tl.min(tl.where(seeking, y, INF), 0), tl.max(tl.where(seeking, y, -INF), 0)
 
     owner = tl.full((32,), -1, tl.int32)
-    done = 0
+    done = 32 * share
     while (done < count) & anywhere(seeking):
         row = boxes + (scene * count + done + lane) * box_width
         box, reach, _ = load_box(row, done + lane < count, "3d")
@@ -100,8 +106,12 @@ def _first_box(
                     owner = tl.where(inside, done + at, owner)
                     near = tl.where(inside, 0, near & (near - 1))
                 seeking &= owner < 0
-        done += 32
-    tl.store(out + scene * size + point, owner, point < size)
+        done += 32 * shares
+    out += scene * size + point
+    if shares == 1:
+        tl.store(out, owner, point < size)
+    else:  # without a sign, -1 is the highest number
+        tl.atomic_min(out.to(tl.pointer_type(tl.uint64)), owner, owner >= 0, sem="relaxed")
 
 
 @Kernel
