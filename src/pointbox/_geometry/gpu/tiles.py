@@ -84,7 +84,7 @@ def make_tiles(
     total, groups = (count_blocks(offsets, clouds, size, step) for step in (tile, GROUP.value))
     given, sizes = (points, lengths, offsets), (clouds, size, width)
     _encode(groups, *given, codes, *sizes, 10 if coarse else 20, num_warps=8)
-    order = highest_first(codes, None, offsets)
+    order = highest_first(codes, lengths, offsets)
     arrays = (
         points.new_empty(3 * total * tile),
         points.new_empty(total * tile, dtype=torch.int32),

@@ -3,8 +3,8 @@
 Both searches want the k points with the lowest keys: indices within the ball, or distances. The
 warp keeps its k best in registers. It opens groups, and the tiles in them, from the lowest key
 that each could hold, until none could beat the worst of those k. A ball too large for the
-registers, or in a small cloud, is listed in index order instead. Many balls in small clouds go to
-`sweep_gpu`.
+registers, in a small cloud, or in one that `probe_gpu` spares the tiles, is listed in index order
+instead. Many balls in small clouds go to `sweep_gpu`.
 """
 
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from ..._geometry.gpu.tiles import gap, load_bounds, load_tile, make_tiles, tree
 from ..._primitives.gpu.batches import extent_of
 from ..._runtime.gpu.jit import Kernel, power_of_two
 from ..._runtime.gpu.lanes import INF, as_integer, first, root
+from .probe_gpu import probe
 from .queries_gpu import Clouds, flat, holds, in_ball, load_query, meets, padded
 from .sweep_gpu import suits_sweep, sweep
 
@@ -83,25 +84,21 @@ def _ball(
     if not small and suits_sweep(clouds):
         sweep(clouds, radius, min_radius, k, indices, count)
         return
-    arrays = (*clouds, indices, count, *_tiles(clouds, not small))
-    arguments = (*arrays, *clouds.sizes, k, radius, min_radius)
-    if small or k > _LARGE_BALL:
-        _list_ball(clouds.total, *arguments, num_warps=1, enable_fp_fusion=False)
+    listed = small or k > _LARGE_BALL
+    tiled = None if listed or clouds.offsets is not None else probe(clouds, radius, min_radius, k)
+    tiles = _tiles(clouds if tiled is None else clouds._replace(lengths=tiled), not small)
+    arrays, scalars = (*clouds, indices, count, *tiles), (*clouds.sizes, k, radius, min_radius)
+    options = {"num_warps": 1, "enable_fp_fusion": False}
+    if listed:
+        _list_ball(clouds.total, *arrays, *scalars, **options)
     else:
-        _search(
-            clouds.total,
-            *arguments,
-            True,
-            max(power_of_two(k), 32),
-            num_warps=1,
-            enable_fp_fusion=False,
-        )
+        _search(clouds.total, *arrays, tiled, *scalars, True, max(power_of_two(k), 32), **options)
 
 
 def _nearest(clouds: Clouds, k: int, indices: Tensor, distances: Tensor) -> None:
     _search(
         clouds.total,
-        *(*clouds, indices, distances, *_tiles(clouds, not _small(clouds))),
+        *(*clouds, indices, distances, *_tiles(clouds, not _small(clouds)), None),
         *(*clouds.sizes, k, 0.0, 0.0, False, max(power_of_two(k), 32)),
         num_warps=1,
         enable_fp_fusion=False,
@@ -157,11 +154,16 @@ def _list_ball(
     else:
         tree = tree_of(xyz, index, bounds, earliest, offsets, scene, size, 32)
         found = list_first(query, points, length, width, tree, indices, k, holds, meets)
+    if offsets is not None:
+        tl.debug_barrier()
+        shift(indices, found, cloud.base)
+    _finish_list(indices, counts, found, k)
+
+
+@triton.jit
+def _finish_list(indices, counts, found, k):
     tl.store(counts + tl.program_id(0), found)
     tl.debug_barrier()
-    if offsets is not None:
-        shift(indices, found, cloud.base)
-        tl.debug_barrier()
     leader, step = tl.load(indices, found > 0, -1), tl.arange(0, 128)
     while found < k:
         tl.store(indices + found + step, leader, found + step < k)
@@ -182,6 +184,7 @@ def _search(
     index,
     bounds,
     earliest,
+    tiled,
     clouds: tl.int32,
     size: tl.int32,
     width: tl.int64,
@@ -199,6 +202,12 @@ def _search(
         queries, query_lengths, query_offsets, program, clouds, count, query_width, radii
     )
     cloud = extent_of(lengths, offsets, scene, size)
+    if tiled is not None:  # noqa: SIM102  # only this condition is a constant
+        if tl.load(tiled + scene) == 0:
+            own, length = indices + program.to(tl.int64) * k, tl.where(real, cloud.length, 0)
+            listed = walk(query, points + cloud.first * width, length, width, own, k, holds)
+            _finish_list(own, extras, listed, k)
+            return
     # A key is an index or a distance's bits. Vacant slots have distinct keys above all those.
     slot = tl.arange(0, SLOTS)
     vacant = _NONE - 2 * SLOTS if BALL else as_integer(tl.full((), INF, query.x.dtype)) + 1

@@ -17,7 +17,8 @@ from .batches import block_of, count_blocks, count_clouds, extent_of
 _PAIRS = 2**27  # comparisons that take as long as a second launch
 _RUN_BITS = 11  # longer runs take longer to order, and leave fewer to bisect
 _SHORT = 2**14  # rows up to this long are quicker with runs of half that length
-_MOST = 2**17  # keys in all, above which PyTorch's radix sort is quicker
+# PyTorch's radix sort is quicker above so many keys in all, or pairs within their rows.
+_MOST_KEYS, _MOST_PAIRS = 3 * 2**17, 2**34
 _KEYS = 16  # for each program that counts
 
 
@@ -30,8 +31,9 @@ def highest_first(
     """
     keys = keys.contiguous()
     batch, size = keys.shape
-    direct = batch * size * size <= _PAIRS or size <= 1 << _RUN_BITS
-    if not direct and (keys.itemsize > 4 or batch * size > _MOST):
+    pairs = batch * size * size
+    direct = pairs <= _PAIRS or size <= 1 << _RUN_BITS
+    if not direct and (keys.itemsize > 4 or batch * size > _MOST_KEYS or pairs > _MOST_PAIRS):
         return _radix_sort(keys, lengths) if offsets is None else _radix_sort_flat(keys[0], offsets)
     order, clouds = keys.new_empty((batch, size), dtype=torch.int64), count_clouds(keys, offsets)
     programs = count_blocks(offsets, clouds, size, _KEYS)
@@ -42,7 +44,7 @@ def highest_first(
     bits = _RUN_BITS - (batch * size <= _SHORT * clouds)
     _count(programs, keys, lengths, offsets, None, entries, clouds, size, 1 << bits, _KEYS)
     programs = count_blocks(offsets, clouds, size, 64)
-    _merge(programs, entries, offsets, order, clouds, size, bits, 64, 8)
+    _merge(programs, entries, lengths, offsets, order, clouds, size, bits, 64, 8)
     return order
 
 
@@ -96,25 +98,28 @@ def _count(
     index = top + tl.arange(0, KEYS)
     mine = _load_ranks(keys, index, length)
     start = top // tl.maximum(run, 1) * run
-    before = tl.zeros((KEYS, 128), tl.int32)
-    done = start
-    while done < tl.minimum(start + run, size):
-        for part in tl.static_range(4):
-            rival = done + 128 * part + tl.arange(0, 128)
-            theirs = _load_ranks(keys, rival, length) - (rival < top).to(mine.dtype)  # wins a tie
-            before += (theirs[None, :] < mine[:, None]).to(tl.int32)
-        done += 512
-    ties = (mine[None, :] == mine[:, None]) & (index[None, :] < index[:, None])
-    place = first + start + tl.sum(before, 1) + tl.sum(ties.to(tl.int32), 1)
+    place = index
+    if top < length:  # padding is in its place
+        before = tl.zeros((KEYS, 128), tl.int32)
+        done = start
+        while done < tl.minimum(start + run, length):
+            for part in tl.static_range(4):
+                rival = done + 128 * part + tl.arange(0, 128)  # an earlier one wins a tie
+                theirs = _load_ranks(keys, rival, length) - (rival < top).to(mine.dtype)
+                before += (theirs[None, :] < mine[:, None]).to(tl.int32)
+            done += 512
+        ties = (mine[None, :] == mine[:, None]) & (index[None, :] < index[:, None])
+        place = start + tl.sum(before, 1) + tl.sum(ties.to(tl.int32), 1)
     if entries is None:
-        tl.store(order + place, index, index < size)
+        tl.store(order + first + place, index, index < size)
     else:
-        tl.store(entries + place, (mine.to(tl.int64) << 32) | index, index < size)
+        tl.store(entries + first + place, (mine.to(tl.int64) << 32) | index, index < size)
 
 
 @Kernel
 def _merge(
     entries,
+    lengths,
     offsets,
     order,
     clouds: tl.int32,
@@ -125,13 +130,13 @@ def _merge(
 ):
     """An entry's place is the number of lower ones, found by bisecting every run of its row."""
     scene, block = block_of(offsets, clouds, size, tl.program_id(0), BLOCK)
-    first, size, _, _ = extent_of(None, offsets, scene, size)
+    first, size, length, _ = extent_of(lengths, offsets, scene, size)
     entries += first
     index = block * BLOCK + tl.arange(0, BLOCK)
     entry = tl.load(entries + index, index < size, 0)[:, None]
     lower = tl.zeros((BLOCK, AT_ONCE), tl.int32)
     done = 0
-    while done < size:
+    while (done < length) & (block * BLOCK < length):
         start = done + (tl.arange(0, AT_ONCE)[None, :] << RUN_BITS)
         at = tl.broadcast_to(start, (BLOCK, AT_ONCE))
         for level in tl.static_range(RUN_BITS - 1, -1, -1):
@@ -139,7 +144,7 @@ def _merge(
         at += _is_lower(entries, at, size, entry).to(tl.int32)
         lower += tl.minimum(at, size) - tl.minimum(start, size)
         done += AT_ONCE << RUN_BITS
-    place = first + tl.sum(lower, 1)
+    place = first + tl.where(index < length, tl.sum(lower, 1), index)
     tl.store(order + place, tl.reshape(entry, (BLOCK,)).to(tl.int32), index < size)
 
 
