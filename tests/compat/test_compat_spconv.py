@@ -173,6 +173,20 @@ def operators_run(work):
     return result, [call.args[0].name for call in spy.call_args_list]
 
 
+def test_like_layers_in_a_row_share_a_map_until_the_indices_change():
+    layers = [spconv.SubMConv3d(4, 4, 3, dilation=dilation) for dilation in (1, 1, 2, 2)]
+    x = tensor()
+    for _ in range(2):
+        _, names = operators_run(lambda: spconv.SparseSequential(*layers)(x))
+        assert names.count("link_cells") == 2
+    for mode in (torch.no_grad, torch.inference_mode):
+        with mode():
+            out = layers[0](tensor())
+            out.indices[:, 1:] = out.indices[:, 1:].flip(0)
+            fresh = spconv.SparseConvTensor(out.features, out.indices.clone(), SHAPE, 2)
+            assert_close(layers[1](out).features, layers[1](fresh).features)
+
+
 @pytest.mark.needs("torch")
 def test_evaluation_fuses_unless_a_hook_or_a_gradient_would_notice(ops):
     model = block(spconv.SubMConv3d(4, 5, 3)).to(ops.device).eval()

@@ -84,12 +84,7 @@ class WindowLayer(SparseModule):
             )
         rules = x.indice_dict.get(self.indice_key)
         if rules is None and not self.inverse:
-            window = self._window(x)
-            mode = "submanifold" if self.subm else "transposed" if self.transposed else "regular"
-            found = build_map(x.indices, window, mode, self.max_cells)
-            if self.training and not self.subm:  # let go of the room that the cells did not fill
-                found = KernelMap(found.cells.clone(), *found[1:])
-            rules = IndiceData(found, window)
+            rules = self._new_rules(x)
             rows = x.indices.shape[0]
             if torch.compiler.is_compiling() and (not self.subm or torch.onnx.is_in_onnx_export()):
                 _assume_several(rules.kernel_map.cells.shape[0])
@@ -109,6 +104,29 @@ class WindowLayer(SparseModule):
                 f"`indices` must be on {x.features.device} like `features`, got {x.indices.device}."
             )
         return rules
+
+    def _new_rules(self, x: SparseConvTensor) -> IndiceData:
+        """Like layers in a row share one submanifold map, with or without a key."""
+        window, cells, latest = self._window(x), x.indices, x._latest
+        if self.subm:
+            version = (
+                None if torch.compiler.is_compiling() or cells.is_inference() else cells._version
+            )
+            unchanged = version is not None and latest and latest.version == version
+            if (
+                latest
+                and unchanged
+                and latest.kernel_map.cells is cells
+                and latest.window == window
+            ):
+                return latest
+            return IndiceData(build_map(cells, window, "submanifold"), window, version)
+        found = build_map(
+            cells, window, "transposed" if self.transposed else "regular", self.max_cells
+        )
+        if self.training:  # let go of the room that the cells did not fill
+            found = KernelMap(found.cells.clone(), *found[1:])
+        return IndiceData(found, window)
 
     def _window(self, x: SparseConvTensor) -> Window:
         batch_size, shape = checks.integer("batch_size", x.batch_size, 1), tuple(x.spatial_shape)
@@ -152,7 +170,7 @@ class WindowLayer(SparseModule):
             out.indices, out.spatial_shape = rules.kernel_map.input_cells, [*rules.window.shape]  # type: ignore[assignment]
         elif not self.subm:
             out.indices, out.spatial_shape = rules.kernel_map.cells, [*rules.window.new_shape]
-        out.indice_dict = {**x.indice_dict}
+        out.indice_dict, out._latest = {**x.indice_dict}, rules if self.subm else None
         if self.indice_key is not None:
             out.indice_dict[self.indice_key] = rules
         return out

@@ -16,6 +16,8 @@ class IndiceData(NamedTuple):
 
     kernel_map: KernelMap[Tensor]
     window: Window
+    version: int | None = None
+    """That of a submanifold map's cells when it was made, if PyTorch counts their changes."""
 
 
 class SparseConvTensor:
@@ -53,6 +55,7 @@ class SparseConvTensor:
         self.grid, self.voxel_num = grid, voxel_num
         self.indice_dict = {} if indice_dict is None else indice_dict
         self.overflow: Tensor | None = None
+        self._latest: IndiceData | None = None  # of the layer that made it
         if (
             features.ndim != 2
             or indices.ndim != 2
@@ -85,6 +88,7 @@ class SparseConvTensor:
         new._features, new.indices, new.indice_dict = feature, self.indices, self.indice_dict
         new.spatial_shape, new.batch_size = [*self.spatial_shape], self.batch_size
         new.grid, new.voxel_num, new.overflow = self.grid, self.voxel_num, self.overflow
+        new._latest = self._latest
         return new
 
     def shadow_copy(self) -> "SparseConvTensor":
