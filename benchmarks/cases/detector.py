@@ -30,6 +30,7 @@ _FUNCTIONS = (
 _LAYERS = ("GroupAll", "PointsSampler", "QueryAndGroup", "RoIPointPool3d")
 _BATCH = {"predict": 1, "train": 2}
 _RUNS = {"gpu": 9, "cpu": 1}
+_WARM_UP = {"gpu": 20, "cpu": 0}  # steps, after which calls of a fixed shape have their plans
 _TOLERANCE = 0.02  # of the neck's features: a point on a ball's rim changes some
 
 
@@ -153,6 +154,8 @@ class _Side:
     def time(self, step: str) -> Row:
         """Medians of the whole step, and then of each operator's part in it."""
         work, runs = self._steps[step], range(_RUNS[self._device.name])
+        for _ in range(_WARM_UP[self._device.name]):
+            work()
         seed()
         peak = self._device.peak_bytes(work)
         whole = statistics.median(self._device.once(work)[1] for _ in runs)

@@ -6,15 +6,17 @@ from types import SimpleNamespace
 from unittest import mock
 
 import pytest
-from backends import fields, has_gpu, require
+from backends import BACKENDS, fields, has_gpu, require
 from calls import ONE_FOR_EACH_KERNEL, arguments, changed
 
 import pointbox
 
 torch = require("torch")
 
+from pointbox._core.call import Call
 from pointbox._frameworks import torch_plans
 from pointbox._runtime.gpu import plans
+from pointbox.compat import mmcv
 
 on_gpu = pytest.mark.skipif(not has_gpu(), reason="PyTorch finds no GPU")
 
@@ -92,6 +94,40 @@ def test_cuda_plans_give_the_results_of_new_inputs(name, sizes):
     kept = [call(name, old) for _ in range(4)]
     torch.testing.assert_close(call(name, new), wanted, rtol=0, atol=0)
     torch.testing.assert_close(kept[-1], kept[0], rtol=0, atol=0)
+
+
+def pointnet_layers(points, features):
+    """Every call that a PointNet++ makes of mmcv, with repeated points and empty balls."""
+    picks = mmcv.furthest_point_sample(points, 30)
+    centres = mmcv.gather_points(points.mT.contiguous(), picks).mT.contiguous() + 0.1
+    distances, nearest = mmcv.three_nn(points, centres)
+    yield from (picks, centres, distances, nearest, mmcv.ball_query(0, 0.2, 4, points, centres))
+    for options in ({}, {"use_xyz": False}, {"normalize_xyz": True}):
+        yield mmcv.QueryAndGroup(0.2, 4, **options)(points, centres, features)
+    yield mmcv.grouping_operation(features, nearest)
+    yield mmcv.three_interpolate(features[..., :30], nearest, distances)
+
+
+@pytest.mark.skipif(has_gpu(), reason="the next test runs these kernels")
+def test_a_drop_ins_copies_as_kernels_equal_pytorchs():
+    torch.manual_seed(0)
+    points, features = torch.rand(1, 16, 3).repeat(1, 2, 1), torch.rand(1, 9, 32)
+    BACKENDS["interpreter"].prepare()
+    with BACKENDS["interpreter"].context(), mock.patch("pointbox.compat._copies.RECORDER"):
+        got = [*pointnet_layers(points, features)]
+    torch.testing.assert_close(got, [*pointnet_layers(points, features)], check_stride=True)
+
+
+@on_gpu
+def test_cuda_plans_hold_a_drop_ins_whole_call():
+    torch.manual_seed(0)
+    for turn in range(5):
+        points, features = torch.rand(2, 25, 3).repeat(1, 2, 1), torch.rand(2, 9, 50)
+        wanted = [*pointnet_layers(points, features)]
+        with mock.patch.object(Call, "run", autospec=True, side_effect=Call.run) as run:
+            got = [*pointnet_layers(points.cuda(), features.cuda())]
+        assert turn < 3 or not run.called
+        torch.testing.assert_close(got, wanted, check_device=False, check_stride=True)
 
 
 @on_gpu

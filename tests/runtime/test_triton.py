@@ -100,6 +100,66 @@ def test_a_large_ball_is_listed_in_rounds(triton_ops, monkeypatch):
     assert count[0] == 290
 
 
+@pytest.mark.parametrize("sampled", [False, True], ids=["unseen", "seen"])
+def test_wide_balls_need_no_tiles_and_a_stray_query_is_still_answered(
+    triton_ops, monkeypatch, sampled
+):
+    """The first cloud's last queries are far from its first points. The probe may miss them."""
+    monkeypatch.setattr("pointbox._ops.neighbours.gpu._FEW_POINTS", 0)
+    rng = np.random.default_rng(0)
+    points, queries = rng.random((3, 300, 3), "f4"), rng.random((3, 1 if sampled else 300, 3), "f4")
+    points[0, 250:] += 9
+    points[1, 1], points[2, 40:] = np.nan, 50
+    queries[0, -1] += 9
+    lengths = [298, 300, 3]
+    indices, count = triton_ops.ball_query(points, queries, 2.0, 5, lengths=lengths)
+    for at, length in enumerate(lengths):
+        wanted = neighbour_oracles.ball(points[at, :length], queries[at], 2.0, 5)
+        assert_array_equal(indices[at], wanted[0])
+        assert_array_equal(count[at], wanted[1])
+
+
+def test_sorting_in_runs_leaves_padding_in_its_place(triton_ops, monkeypatch):
+    from pointbox._primitives.gpu import sort
+
+    monkeypatch.setattr(sort, "_PAIRS", 0)
+    monkeypatch.setattr(sort, "_RUN_BITS", 10)
+    keys = np.random.default_rng(0).integers(0, 99, (3, 1100)).astype("f4")
+    keys[:, ::50], lengths = np.nan, np.array([1100, 601, 0])
+    with triton_ops.context():
+        order = sort.highest_first(triton_ops.array(keys), triton_ops.array(lengths))
+    keys[np.arange(1100) >= lengths[:, None]] = np.nan
+    assert_array_equal(triton_ops.numpy(order), (-keys).argsort(1, "stable"))
+
+
+def test_warps_share_the_boxes_of_few_points(triton_ops, monkeypatch):
+    monkeypatch.setattr("pointbox._ops.membership.gpu._SHARE", 32)
+    points, boxes = batch(street(70, 40, seed=seed) for seed in range(2))
+    boxes = np.concatenate([boxes[:, :9] + np.float32(99), boxes, boxes[:, ::-1], boxes], 1)
+    wanted = [*map(oracles.first_box, points, boxes)]
+    assert np.min(wanted) == -1 < 32 < np.max(wanted)
+    assert_array_equal(triton_ops.points_in_boxes(points, boxes), wanted)
+
+
+def test_crowded_voxels_keep_their_first_points_however_late_those_come(triton_ops):
+    """One voxel's first point is alone, and all its others come at the end."""
+    points = np.random.default_rng(0).random((900, 3), "f4")
+    points[[0, *range(600, 900)], 0] += 1
+    voxels, _, counts = triton_ops.hard_voxelize(points, 1, (0, 0, 0, 2, 1, 1), 4, 9)
+    assert_array_equal(voxels, points[[[0, 600, 601, 602], [1, 2, 3, 4]]])
+    assert_array_equal(counts, [4, 4])
+
+
+def test_channels_first_features_are_turned_before_many_reads(triton_ops, monkeypatch):
+    monkeypatch.setattr("pointbox._primitives.gpu.copies._IN_PLACE", 0)
+    rng = np.random.default_rng(0)
+    columns, indices = rng.random((2, 35, 40), "f4"), rng.integers(-1, 40, (2, 90))
+    with triton_ops.context():
+        got = pointbox.gather_points(triton_ops.array(columns).mT, triton_ops.array(indices))
+    wanted = [*map(neighbour_oracles.gather, columns.swapaxes(1, 2), indices)]
+    assert_array_equal(triton_ops.numpy(got), wanted)
+
+
 def test_pooling_through_tiles(triton_ops, monkeypatch):
     monkeypatch.setattr("pointbox._ops.pooling.gpu._MANY_BOXES", 0)
     monkeypatch.setattr("pointbox._ops.pooling.gpu._MANY_PAIRS", 0)

@@ -67,7 +67,7 @@ def pooling(given):
 
 @calls
 def membership(given):
-    pointbox.points_in_boxes(given.points, given.boxes, lengths=given.lengths)
+    pointbox.points_in_boxes(given.points, given.boxes.repeat(1, 30, 1), lengths=given.lengths)
     pointbox.points_in_boxes_all(given.points, given.boxes, lengths=given.lengths)
 
 
@@ -157,6 +157,12 @@ def gathering(given):
     leaf, weights = given.points.repeat(1, 1, 8).requires_grad_(), given.points
     pointbox.gather_points(leaf, weights.long()).sum().backward()
     pointbox.interpolate_points(leaf, weights.long(), weights).sum().backward()
+
+
+@calls
+def copies(given):
+    with mock.patch("pointbox.compat._copies.RECORDER"):
+        drop_ins.furthest_point_sample(given.points[:, :1000], 10)
 
 
 @calls

@@ -1,8 +1,8 @@
 """The PointNet++ conventions that mmcv and OpenPCDet share, on PyTorch tensors.
 
 Features are channels-first, indices are int32, and a missing index is 0. Results are contiguous,
-since callers ``view`` them. Each PyTorch call here costs about as much as a small kernel, so
-there are few.
+since callers ``view`` them. Each PyTorch call costs about as much as a small kernel, so these
+functions are planned as a whole.
 """
 
 import torch
@@ -11,8 +11,10 @@ from torch.nn.functional import pad
 
 import pointbox
 
+from .._core.dispatch import planned
 from .._frameworks import torch as adapter
 from .._ops.grouping.spec import group_stacked
+from ._copies import channels_first, widened, zeroed
 
 
 def expect(name: str, tensor: Tensor, *axes: str | int) -> None:
@@ -37,23 +39,27 @@ def constant(tensor: Tensor) -> Tensor:
     return tensor.detach() if tensor.requires_grad else tensor
 
 
+@planned
 def sample(points: Tensor, count: int) -> Tensor:
     """``(B, count)`` furthest points. Past the distinct positions, every pick is 0."""
     picked = min(count, points.shape[-2])
     indices, distances = pointbox.furthest_point_sample(points, picked, return_distances=True)
-    return finish_sample(indices, distances.logical_not(), count)
+    return finish_sample(indices, distances, count)
 
 
-def finish_sample(indices: Tensor, repeated: Tensor, count: int) -> Tensor:
-    """`count` picks in all, with 0 for those that repeat a position and those past the end."""
-    indices = indices.masked_fill_(repeated, 0).int()
+def finish_sample(indices: Tensor, fresh: Tensor, count: int) -> Tensor:
+    """`count` picks in all, with 0 past the end and where `fresh` is: for a repeated position."""
+    indices = zeroed(indices, torch.int32, fresh)
     return indices if indices.shape[-1] == count else pad(indices, (0, count - indices.shape[-1]))
 
 
-def ball(points: Tensor, centres: Tensor, radius: float, count: int, inner: float = 0) -> Tensor:
-    """``(B, M, count)`` neighbours, still as int64."""
+@planned
+def ball(
+    points: Tensor, centres: Tensor, radius: float, count: int, inner: float = 0, wide: bool = False
+) -> Tensor:
+    """``(B, M, count)`` neighbours, as int64 if `wide`."""
     found: Tensor = pointbox.ball_query(points, centres, radius, count, min_radius=inner).indices
-    return found.clamp_min_(0)
+    return zeroed(found, torch.int64 if wide else torch.int32)
 
 
 def search(points: Tensor, queries: Tensor, count: int) -> pointbox.Nearest[Tensor]:
@@ -61,30 +67,38 @@ def search(points: Tensor, queries: Tensor, count: int) -> pointbox.Nearest[Tens
     return (pointbox.knn if points.shape[-1] == 3 else pointbox.feature_knn)(points, queries, count)
 
 
+@planned
 def nearest(points: Tensor, queries: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """``(B, M, count)`` distances, not squared, and indices."""
     indices, distances = search(points, queries, count)
-    return cast(distances, queries.dtype), indices.clamp_min_(0).int()
+    return cast(distances, queries.dtype), zeroed(indices, torch.int32)
 
 
+@planned
 def gather(features: Tensor, indices: Tensor) -> Tensor:
     """``(B, C, N)`` by ``(B, ...)`` gives ``(B, C, ...)``."""
-    return gather_view(features, indices).contiguous()
+    return channels_first(_gather_rows(features, indices))
 
 
+@planned
 def gather_view(features: Tensor, indices: Tensor) -> Tensor:
     """`gather` with the channels still last in memory, for a caller that copies it anyway."""
+    return _gather_rows(features, indices).movedim(-1, 1)
+
+
+def _gather_rows(features: Tensor, indices: Tensor) -> Tensor:
     rows = features.mT
-    if indices.numel() > features.shape[0] * features.shape[2]:  # rows are read more than once
+    if rows.is_cpu and indices.numel() > rows.shape[0] * rows.shape[1]:  # rows are read again
         rows = rows.contiguous()
-    gathered: Tensor = pointbox.gather_points(rows, indices)
-    return gathered.movedim(-1, 1)
+    return pointbox.gather_points(rows, widened(indices))
 
 
+@planned
 def interpolate(features: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
     """``(B, C, M)`` by two ``(B, N, 3)`` gives ``(B, C, N)``. The weights get no gradient."""
-    rows = pointbox.interpolate_points(features.mT.contiguous(), indices, constant(weights))
-    return cast(rows, features.dtype).mT.contiguous()
+    rows = features.mT.contiguous() if features.is_cpu else features.mT
+    rows = pointbox.interpolate_points(rows, widened(indices), constant(weights))
+    return channels_first(cast(rows, features.dtype))
 
 
 def offsets_of(*sizes: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Gathering, blending and their gradients on a GPU. Features are read in place, in any layout.
+"""Gathering, blending and their gradients on a GPU. Features may have any layout.
 
 A warp writes one tile of rows by channels. For a gradient it takes some indices, and adds their
 rows to the sums with atomics.
@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..._primitives.gpu.copies import for_gathering
 from ..._runtime.gpu.jit import Kernel, ceil_div, packed
 from . import portable
 
@@ -32,6 +33,7 @@ def _launch(
     features: Tensor, indices: Tensor, weights: Tensor | None, out: Tensor, count: int, k: int
 ) -> None:
     batch, size, channels = features.shape
+    features = for_gathering(features, count * k)
     channels_last = features.stride(2) == 1
     rows, columns = _tile(channels, channels_last)
     _read_rows(

@@ -11,14 +11,12 @@ from torch import Tensor
 
 from ..._geometry.gpu.grid import cloud_of
 from ..._primitives.gpu.batches import extent_of, rising
+from ..._primitives.gpu.copies import for_gathering
 from ..._runtime.gpu.jit import Kernel, ceil_div, power_of_two
 from ..gathering.gpu import gather_rows_backward
 from . import portable
 
 _NARROW, _WIDE = (32, 4), (4, 64)  # the rows and columns that a warp writes at a time
-# Channels-first features take three times as long to gather. For a result of more elements than
-# this, that costs more than a launch which transposes them.
-_IN_PLACE = 2**21
 _STACKED = 512  # elements that a warp writes at a time
 
 group_rows_backward = partial(portable.group_rows_backward, scatter=gather_rows_backward)
@@ -33,9 +31,8 @@ def group_rows(
     out: Tensor,
 ) -> None:
     (batch, count, k, width), size = out.shape, points.shape[1]
-    if features is not None and features.stride(2) != 1 and width > 4:
-        reread = count * k >= 2 * size > 0 and out.numel() > _IN_PLACE
-        features = _channels_last(features) if reread else features
+    if features is not None:
+        features = for_gathering(features, count * k)
     strides = (0, 0, 1) if features is None else features.stride()
     rows, columns = _NARROW if width <= 8 else _WIDE
     _group(
@@ -45,35 +42,6 @@ def group_rows(
         *(scale, strides[2] == 1, rows, columns),
         num_warps=1,
     )
-
-
-def _channels_last(features: Tensor) -> Tensor:
-    batch, size, channels = features.shape
-    rows = features.new_empty(features.shape)
-    programs = batch * ceil_div(size, 32) * ceil_div(channels, 32)
-    _transpose(programs, rows, features, size, channels, *features.stride())
-    return rows
-
-
-@Kernel
-def _transpose(
-    rows,
-    features,
-    size: tl.int32,
-    channels: tl.int32,
-    scene_stride: tl.int64,
-    row_stride: tl.int64,
-    channel_stride: tl.int64,
-):
-    across, down = tl.cdiv(channels, 32), tl.cdiv(size, 32)
-    channel = tl.program_id(0) % across * 32 + tl.arange(0, 32)[None, :]
-    row = tl.program_id(0) // across % down * 32 + tl.arange(0, 32)[:, None]
-    scene = (tl.program_id(0) // across // down).to(tl.int64)
-    wanted = (row < size) & (channel < channels)
-    value = tl.load(
-        features + scene * scene_stride + row * row_stride + channel * channel_stride, wanted
-    )
-    tl.store(rows + (scene * size + row) * channels + channel, value, wanted)
 
 
 @Kernel

@@ -31,9 +31,12 @@ _empty: Callable[..., Tensor] = getattr(
 )
 
 _ALLOCATIONS = frozenset({"empty", "empty_like", "new_empty"})
-_VIEWS = frozenset({"__getitem__", "contiguous", "reshape", "squeeze", "view"})
+_VIEWS = frozenset(
+    {"__get__", "__getitem__", "contiguous", "flatten", "movedim", "reshape", "squeeze", "view"}
+)
 _QUESTIONS = frozenset(
-    {"__get__", "__len__", "data_ptr", "get_device", "is_floating_point", "numel", "size", "stride"}
+    {"__get__", "__len__", "data_ptr", "get_device", "numel", "promote_types", "size", "stride"}
+    | {"is_contiguous", "is_floating_point"}
 )
 _ALIGNMENT = 256  # of each part of the scratch memory
 
@@ -82,14 +85,16 @@ class Recorder(TorchFunctionMode):
     ) -> Any:
         result = function(*args, **kwargs or {})
         name = getattr(function, "__name__", "")
-        if name in _ALLOCATIONS and result.device == self._sources[0].device:
+        if not isinstance(result, Tensor):
+            self._repeatable &= name in _QUESTIONS
+        elif name in _ALLOCATIONS and result.device == self._sources[0].device:
             self._places[id(result)] = _Place(len(self._sources), 0), result
             self._sources.append(result)
         elif name in _VIEWS and id(args[0]) in self._places and _share_memory(result, args[0]):
             source = self._places[id(args[0])][0].source
             offset = result.data_ptr() - self._sources[source].data_ptr() if result.numel() else 0
             self._places[id(result)] = _Place(source, offset), result
-        elif name not in _QUESTIONS or isinstance(result, Tensor):
+        else:
             self._repeatable = False
         return result
 
@@ -144,9 +149,8 @@ class Recorder(TorchFunctionMode):
         return names["plan"]  # type: ignore[no-any-return]
 
     def _fills(self, result: Tensor, source: int) -> bool:
-        """Whether a result is the whole of an allocation."""
-        whole = result.is_contiguous() and result.nbytes == self._sources[source].nbytes
-        return whole and source >= self._inputs
+        """Whether a result is the whole of an allocation, with its axes in any order."""
+        return source >= self._inputs and result.nbytes == self._sources[source].nbytes
 
 
 def _share_memory(tensor: Tensor, other: Tensor) -> bool:

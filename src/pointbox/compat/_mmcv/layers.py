@@ -1,6 +1,7 @@
 """mmcv's sampling and grouping layers."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 import pointbox
 
 from ..._core import checks
+from ..._core.dispatch import planned
 from .. import _pointnet
 from .points import furthest_point_sample, furthest_point_sample_with_dist
 
@@ -115,17 +117,15 @@ class QueryAndGroup(nn.Module):
             _pointnet.expect("points_xyz", points_xyz, "B", "N", "C")
             indices = _pointnet.search(points_xyz, center_xyz, self.sample_num)[0].clamp_min_(0)
         else:
+            ball = (self.max_radius, self.sample_num, self.min_radius)
+            if not (self.uniform_sample or self.return_grouped_xyz or self.return_grouped_idx):
+                return _ball_groups(points_xyz, center_xyz, features, *ball, *self._options())
             _pointnet.expect("points_xyz", points_xyz, "B", "N", 3)
-            indices = _pointnet.ball(
-                points_xyz, center_xyz, self.max_radius, self.sample_num, self.min_radius
-            )
+            indices = _pointnet.ball(points_xyz, center_xyz, *ball, wide=True)
         if self.uniform_sample:
             indices, distinct = _spread_evenly(indices)
-        groups = self._group(
-            points_xyz, center_xyz, indices, None if features is None else features.mT
-        )
 
-        results: list[Tensor] = [groups.permute(0, 3, 1, 2)]
+        results = [_groups(points_xyz, center_xyz, features, indices, *self._options())]
         if self.return_grouped_xyz:
             results.append(_pointnet.gather(points_xyz.mT, indices))
         if self.return_unique_cnt:
@@ -134,21 +134,41 @@ class QueryAndGroup(nn.Module):
             results.append(indices.int())
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _group(self, xyz: Tensor, centres: Tensor, indices: Tensor, rows: Tensor | None) -> Tensor:
-        """``(B, M, S, 3 + C)`` from channels-last `rows`."""
-        if not self.use_xyz:
-            if rows is None:
-                raise ValueError("Without `use_xyz`, `features` are needed, got None.")
-            return pointbox.gather_points(rows.contiguous(), indices)
-        if xyz.shape[2] != 3:  # DGCNN's points are features
-            offsets = pointbox.gather_points(xyz, indices) - centres.unsqueeze(2)
-            if rows is None:
-                return offsets
-            return torch.cat([offsets, pointbox.gather_points(rows, indices)], 3)
-        scale = 1 / self.max_radius if self.normalize_xyz and self.max_radius else 1.0
+    def _options(self) -> tuple[bool, float]:
+        return self.use_xyz, 1 / self.max_radius if self.normalize_xyz and self.max_radius else 1.0
+
+
+@planned
+def _ball_groups(xyz: Tensor, centres: Tensor, features: Tensor | None, *options: Any) -> Tensor:
+    radius, count, inner, use_xyz, scale = options
+    _pointnet.expect("points_xyz", xyz, "B", "N", 3)
+    indices = _pointnet.ball(xyz, centres, radius, count, inner, wide=True)
+    return _groups(xyz, centres, features, indices, use_xyz, scale)
+
+
+def _groups(
+    xyz: Tensor,
+    centres: Tensor,
+    features: Tensor | None,
+    indices: Tensor,
+    use_xyz: bool,
+    scale: float,
+) -> Tensor:
+    """``(B, 3 + C, M, S)``, with the channels last in memory."""
+    rows = None if features is None else features.mT
+    if not use_xyz:
+        if features is None:
+            raise ValueError("Without `use_xyz`, `features` are needed, got None.")
+        return _pointnet.gather_view(features, indices)
+    if xyz.shape[2] != 3:  # DGCNN's points are features
+        groups = pointbox.gather_points(xyz, indices) - centres.unsqueeze(2)
+        if rows is not None:
+            groups = torch.cat([groups, pointbox.gather_points(rows, indices)], 3)
+    else:
         groups = pointbox.group_points(xyz, centres, indices, rows, scale=scale)
         dtype = xyz.dtype if rows is None else torch.promote_types(xyz.dtype, rows.dtype)
-        return _pointnet.cast(groups, dtype)
+        groups = _pointnet.cast(groups, dtype)
+    return groups.movedim(3, 1)
 
 
 def _spread_evenly(indices: Tensor) -> tuple[Tensor, Tensor]:

@@ -24,7 +24,7 @@ def furthest_point_sample_with_dist(points_dist: Tensor, num_points: int) -> Ten
     cloud = torch.arange(batch, device=picks.device)[:, None, None]
     between = points_dist[cloud, picks[:, :, None], picks[:, None, :]]
     repeated = (between <= between[:, :1, :1]).triu_(1).any(1)
-    return _pointnet.finish_sample(picks, repeated, num_points)
+    return _pointnet.finish_sample(picks, ~repeated, num_points)
 
 
 def ball_query(
@@ -47,7 +47,7 @@ def ball_query(
             xyz, xyz_batch_cnt, center_xyz, center_xyz_batch_cnt, max_radius, sample_num
         )
     expect("xyz", xyz, "B", "N", 3)
-    return _pointnet.ball(xyz, center_xyz, max_radius, sample_num, min_radius).int()
+    return _pointnet.ball(xyz, center_xyz, max_radius, sample_num, min_radius)
 
 
 def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool = False) -> Tensor:
