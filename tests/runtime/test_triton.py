@@ -141,8 +141,9 @@ def test_warps_share_the_boxes_of_few_points(triton_ops, monkeypatch):
     assert_array_equal(triton_ops.points_in_boxes(points, boxes), wanted)
 
 
-def test_crowded_voxels_keep_their_first_points_however_late_those_come(triton_ops):
+def test_crowded_voxels_keep_their_first_points_however_late_those_come(triton_ops, monkeypatch):
     """One voxel's first point is alone, and all its others come at the end."""
+    monkeypatch.setattr("pointbox._ops.voxels.gpu._HUGE", 99)
     points = np.random.default_rng(0).random((900, 3), "f4")
     points[[0, *range(600, 900)], 0] += 1
     voxels, _, counts = triton_ops.hard_voxelize(points, 1, (0, 0, 0, 2, 1, 1), 4, 9)

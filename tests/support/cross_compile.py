@@ -175,8 +175,8 @@ def feature_sampling(given):
 
 @calls
 def voxels(given):
-    bounds, flat = (0, 0, 0, 4, 4, 4), {} if given.lengths is None else {"offsets": [0, 5000]}
-    pointbox.hard_voxelize_padded(given.points[0], 1, bounds, 5, 9, **flat)
+    bounds, flat = (0, 0, 0, 4, 4, 4), {} if given.lengths is None else {"offsets": [0, 20000]}
+    pointbox.hard_voxelize_padded(given.points[0].repeat(4, 1), 1, bounds, 5, 9, **flat)
     pointbox.voxelize_padded(given.points, 1, bounds, 9, lengths=given.lengths)
     with mock.patch("pointbox._frameworks.torch.length", return_value=0):
         pointbox.voxelize(given.points, 1, bounds, order="sorted", lengths=given.lengths)

@@ -130,7 +130,13 @@ def words(table):
 def take_lowest(boxes, sets):
     """For each lane, the turned box in the lowest lane of its set, and that lane."""
     lane = lowest_bit(sets)
-    box = TurnedBox(
+    return take(boxes, lane), lane
+
+
+@triton.jit
+def take(boxes, lane):
+    """For each lane, the turned box in another."""
+    return TurnedBox(
         tl.gather(boxes.x, lane, 0),
         tl.gather(boxes.y, lane, 0),
         tl.gather(boxes.z, lane, 0),
@@ -140,7 +146,6 @@ def take_lowest(boxes, sets):
         tl.gather(boxes.cos, lane, 0),
         tl.gather(boxes.sin, lane, 0),
     )
-    return box, lane
 
 
 @triton.jit

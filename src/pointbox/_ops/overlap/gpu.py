@@ -1,16 +1,15 @@
 """Box overlap on a GPU.
 
-In a table, a warp takes 32 columns and a strip of rows, and a lane one column. Aligned pairs get a
-thread each.
+In a table, a warp takes 32 columns and a strip of rows. Aligned pairs get a thread each.
 """
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._geometry.gpu.boxes import circles_meet, load_box, measure, take_lowest, turn, words
+from ..._geometry.gpu.boxes import circles_meet, load_box, measure, take, take_lowest, turn, words
 from ..._runtime.gpu.jit import Kernel, ceil_div
-from ..._runtime.gpu.lanes import anywhere, nan_like
+from ..._runtime.gpu.lanes import anywhere, count_bits, drop_lowest, lowest_bit, nan_like, word
 from .gradient_gpu import overlap_boxes_backward as overlap_boxes_backward
 from .gradient_gpu import overlap_variant_backward as overlap_variant_backward
 from .variants_gpu import both_solid, penalty
@@ -56,11 +55,12 @@ def _pairwise(
     MEASURE: tl.constexpr,
     VARIANT: tl.constexpr,
 ):
-    """Fill 32 x 32 squares with the least value. Then each lane takes the boxes near its own."""
+    """Fill 32 x 32 squares with the least value. Then measure their pairs that are near."""
     LEAST: tl.constexpr = 0 if VARIANT == "iou" else -1
     lane = tl.arange(0, 32)
     across, down = tl.cdiv(columns, 32), tl.cdiv(rows, strip)
-    column = tl.program_id(0) % across * 32 + lane
+    left = tl.program_id(0) % across * 32
+    column = left + lane
     top = tl.program_id(0) // across % down * strip
     scene = (tl.program_id(0) // across // down).to(tl.int64)
     end = tl.minimum(top + strip, rows)
@@ -78,20 +78,42 @@ def _pairwise(
             near = words(circles_meet(theirs, reach, mine, my_reach))
         else:
             near = words(both_solid(reach, my_reach))
-        cells = out + (scene * rows + top) * columns + column
+        corner = out + (scene * rows + top) * columns + left
         tl.store(
-            cells[None, :] + lane[:, None].to(tl.int64) * columns,
+            corner + lane[None, :] + lane[:, None].to(tl.int64) * columns,
             tl.where(broken[:, None] | my_broken[None, :], nan_like(reach), LEAST),
             present[:, None] & (column < columns)[None, :],
         )
         tl.debug_barrier()
-        others = turn(theirs)
-        while anywhere(near != 0):
-            other, row = take_lowest(others, near)
-            cell = cells + row.to(tl.int64) * columns
-            tl.store(cell, _value(other, turned, MEASURE, VARIANT), near != 0)
-            near &= near - 1
+        if anywhere(near != 0):
+            _measure_pairs(corner, columns, near, turn(theirs), turned, MEASURE, VARIANT)
         top += 32
+
+
+@triton.jit
+def _measure_pairs(
+    corner, pitch, near, rows, columns, MEASURE: tl.constexpr, VARIANT: tl.constexpr
+):
+    """Lanes take equal runs of a square's pairs, since a few columns often have most of them."""
+    counts = count_bits(near)
+    ends = tl.cumsum(counts, 0)
+    total = tl.max(ends, 0)
+    run = tl.cdiv(total, 32)
+    pair = tl.arange(0, 32) * run
+    column = tl.zeros_like(pair)
+    for level in tl.static_range(4, -1, -1):
+        column += tl.where(tl.gather(ends, column + (1 << level) - 1, 0) <= pair, 1 << level, 0)
+    left = drop_lowest(tl.gather(near, column, 0), pair - tl.gather(ends - counts, column, 0))
+
+    occupied = word(near != 0)
+    while run > 0:
+        other, row = take_lowest(rows, left)
+        value = _value(other, take(columns, column), MEASURE, VARIANT)
+        tl.store(corner + row.to(tl.int64) * pitch + column, value, pair < total)
+        left &= left - 1
+        column = tl.where(left == 0, lowest_bit(occupied & (-2 << column)), column)
+        left = tl.where(left == 0, tl.gather(near, column, 0), left)
+        pair, run = pair + 1, run - 1
 
 
 @Kernel

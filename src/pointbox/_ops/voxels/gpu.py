@@ -1,9 +1,10 @@
-"""Voxelisation on a GPU: a lane for each point, in three steps, and a fourth for hard voxels.
+"""Voxelisation on a GPU: a lane for each point, in three steps, and two more for hard voxels.
 
 1. `_insert` puts points in a hash table, where each cell's slot keeps its lowest point.
 2. `_count` sums the points that are the first of their cell, which numbers the voxels.
 3. `_assign` writes cells and counts, and lines up each hard voxel's lowest points.
-4. `_copy` writes those points.
+4. `_line_up_late` offers the later points of huge voxels, which would all queue at once in step 3.
+5. `_copy` writes the lines' points.
 
 The atomic steps are maxima and integer sums, so no result depends on which thread came first. They
 compare tickets: a point's ticket is the number of points less its index, and 0 is none.
@@ -24,7 +25,7 @@ from ..._runtime.gpu.lanes import anywhere, poll
 from . import portable, sorted_gpu
 
 _POINTS = 32  # of one program: a warp, which loops until the last of them is done
-_LATE = 128
+_HUGE, _LATE_POINTS = 2**14, 128  # points in a huge voxel, and in a program of step 4
 _ELEMENTS = 1024  # that one program copies
 _DEEPEST = 128  # a line takes a step for each place, so past this `max_points` a sort is quicker
 _CROWD = tl.constexpr(256)  # points in a voxel from which reading first saves more than it costs
@@ -48,9 +49,9 @@ def fill_voxels(points: Tensor, *arguments: Any) -> None:
     batch, grid = _inputs(points, *options)
     scratch, lines = _number(batch, grid, max_voxels, padded, depth, cells, counts, None, count)
     if elements := voxels.numel():
-        _line_up_late(
-            ceil_div(batch.total, _LATE), scratch, lines, batch.total, depth, _LATE, num_warps=1
-        )
+        if batch.total > _HUGE:
+            programs = ceil_div(batch.total, _LATE_POINTS)
+            _line_up_late(programs, scratch, lines, batch.total, depth, _LATE_POINTS, num_warps=1)
         _copy(
             *(ceil_div(elements, _ELEMENTS), batch.points, scratch, None if padded else count),
             *(voxels, lines, elements, batch.total, depth, batch.width, _ELEMENTS),
@@ -96,7 +97,7 @@ def _number(
     _count(blocks, scratch, offsets, count, *sizes, max_voxels, int(padded), num_warps=8)
     _assign(
         *(max(total, rows) // _POINTS + 1, scratch, offsets, count, cells, counts, voxel),
-        *(*sizes, lines, max_voxels, int(padded), columns, depth, _POINTS),
+        *(*sizes, lines, max_voxels, int(padded), columns, depth, _HUGE, _POINTS),
         num_warps=1,
     )
     return scratch, lines
@@ -225,6 +226,7 @@ def _assign(
     padded: tl.int32,
     columns: tl.int32,
     depth: tl.int32,
+    huge: tl.int32,
     POINTS: tl.constexpr,
 ):
     """Without `voxel` the voxels are hard. Lane i also fills row i, if that is a spare one."""
@@ -257,9 +259,8 @@ def _assign(
     if voxel is None:
         line = scratch + lines + row * depth
         tl.store(line, total - index, opens)
-        # If a voxel's points are spread evenly, so many of them come before this one.
-        late = inside & ((index - first).to(tl.float32) * size > 3.0 * depth * (end - first))
-        late &= size > _CROWD
+        before = size * (index - first).to(tl.float32) / (end - first)  # if they are spread evenly
+        late = inside & (size > huge) & (before > 3 * depth)
         tl.store(owners + index, tl.where(late, row, -1), index < total)
         _line_up(line, depth, tl.where(inside & ~opens & ~late, total - index, 0), size > _CROWD)
     else:

@@ -112,6 +112,16 @@ def count_bits(bits):
 
 
 @triton.jit
+def drop_lowest(bits, count):
+    """The bits without their `count` lowest set ones, of which there must be more than that."""
+    place = tl.zeros_like(count)
+    for level in tl.static_range(4, -1, -1):
+        below = bits & ~(-1 << (place + (1 << level)))
+        place += tl.where(count_bits(below) <= count, 1 << level, 0)
+    return bits & (-1 << place)
+
+
+@triton.jit
 def valid_rows(lengths, scene, size):
     """How many of a padded scene's `size` rows count."""
     if lengths is not None:
