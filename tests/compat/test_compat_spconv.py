@@ -3,7 +3,9 @@
 
 import copy
 import pickle
+import sys
 from collections import OrderedDict
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -23,6 +25,7 @@ from torch.testing import assert_close
 
 from pointbox.compat import spconv
 from pointbox.compat._mmcv import sparse as mmcv
+from pointbox.compat._spconv.shuffling import shuffle_levels
 
 on_gpu = pytest.mark.skipif(not has_gpu(), reason="PyTorch finds no GPU")
 SHAPE = (5, 6, 7)
@@ -386,6 +389,28 @@ def test_a_wrong_tensor_is_named():
         x.features = x.features
     with pytest.raises(NotImplementedError, match="up to three axes"):
         spconv.SubMConv4d(4, 4, 3)
+
+
+def test_pv_rcnn_gets_strided_levels_shuffled_within_each_cloud(device, monkeypatch):
+    class VoxelSetAbstraction(nn.Module):
+        def forward(self, batch_inputs_dict, feats_dict):
+            return feats_dict["multi_scale_3d_feats"]
+
+    constants = SimpleNamespace(SPCONV_USE_DIRECT_TABLE=True)
+    monkeypatch.setitem(sys.modules, "spconv.constants", constants)
+    shuffle_levels(SimpleNamespace(VoxelSetAbstraction=VoxelSetAbstraction))
+    torch.manual_seed(0)
+    x, encoder = tensor(device, 4000, shape=(20, 20, 20)), VoxelSetAbstraction()
+    given = {"multi_scale_3d_feats": [x, halved := spconv.SparseMaxPool3d(2)(x)]}
+    for training in (False, True):
+        (first, level), (_, again) = (encoder.train(training)({}, given) for _ in range(2))
+        assert first is x
+        assert torch.equal(level.dense(), halved.dense())
+        assert torch.equal(level.indices[:, 0], halved.indices[:, 0])
+        assert_close(level.indices[:300, 1:].float().mean(0).tolist(), [4.5] * 3, atol=0.6, rtol=0)
+        assert torch.equal(level.indices, again.indices) != training
+    constants.SPCONV_USE_DIRECT_TABLE = False
+    assert encoder({}, given)[1] is halved
 
 
 def test_voxel_generators(device):

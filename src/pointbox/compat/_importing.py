@@ -55,9 +55,8 @@ class Hooks(MetaPathFinder):
 
     def missed(self, named: bool) -> list[str]:
         """The modules that have been imported, and that activating would have changed."""
-        names = (
-            [] if self in sys.meta_path else [*self.patches, *self.stand_ins, *self.replacements]
-        )
+        patches = self.patches if named or not self.packages else {}  # they go with the package
+        names = [] if self in sys.meta_path else [*patches, *self.stand_ins, *self.replacements]
         for package in self.packages if named and not self.named else ():
             names += [*package.hidden_from, *([] if _is_supplied(package) else [package.name])]
         return [name for name in names if sys.modules.get(name)]

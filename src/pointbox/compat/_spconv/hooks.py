@@ -2,7 +2,7 @@
 
 from types import ModuleType
 
-from .._importing import Hooks, Package, copy_from
+from .._importing import Hooks, Package, call_from, copy_from
 
 _LAYERS = copy_from(".spconv")
 _FILES = ("conv", "core", "identity", "modules", "pool", "tables")
@@ -13,6 +13,11 @@ def _constants(module: ModuleType) -> None:
 
 
 HOOKS = Hooks(
+    patches={
+        "mmdet3d.models.middle_encoders.voxel_set_abstraction": call_from(
+            "._spconv.shuffling", "shuffle_levels"
+        )
+    },
     packages=[
         Package(
             "spconv",
@@ -30,5 +35,5 @@ HOOKS = Hooks(
             hidden_from=["mmdet3d.models.layers.spconv"],
         ),
         Package("cumm", "0.7.11", {"cumm.tensorview": copy_from("._spconv.voxels", "from_numpy")}),
-    ]
+    ],
 )
