@@ -270,8 +270,10 @@ def trimmed(operator: Operator, results: Sequence[Array]) -> Sequence[Array]:
     length = framework.length(results[count], results[cut[0]].shape[0], advice)
     if refusal and checks.known(length < 0):
         raise ValueError(refusal)
-    head = getattr(framework, "head", _head)
-    return [head(r, length) if at in cut else r for at, r in enumerate(results)]
+    head, heads = getattr(framework, "head", _head), [*results]
+    for at in cut:
+        heads[at] = head(heads[at], length)
+    return heads
 
 
 def _head(array: Array, length: Any) -> Array:

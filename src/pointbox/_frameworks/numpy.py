@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Sequence
 from functools import cache
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -65,16 +66,25 @@ def upload(values: Array, like: Array) -> Array:
     return values
 
 
+index = getitem  # as the defaults do, but a missing name takes a microsecond to look for
+
+
+def head(array: Array, length: int) -> Array:
+    return array[:length]
+
+
 def backend_of(array: Array) -> Backend:
     return "cpu" if BACKEND.get() == "auto" else "portable"
 
 
 def run(operator: Operator, *arguments: Any) -> Sequence[Array]:
-    results = []
+    results, filled = [], False
     for shape, kind in operator.results(*arguments):
-        check_fits(operator.name, shape, np.dtype(kind).itemsize)
+        kind = np.dtype(kind)
+        check_fits(operator.name, shape, kind.itemsize)
         results.append(np.empty(shape, kind))
-    if any(result.size for result in results):
+        filled = filled or 0 not in shape
+    if filled:
         fill(operator, arguments, results)
     return results
 

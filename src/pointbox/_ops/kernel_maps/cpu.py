@@ -5,6 +5,7 @@ their order. So sorted cells find their neighbours by one merge with the sorted 
 A job is a run of cells. A merge compares each input with a vector of them, which takes no branch.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,6 @@ from ..._runtime.cpu.simd import LANES, load
 from ..._runtime.cpu.threads import spread, threads_for
 from .window import Window
 
-_NONE = 2**62  # the key of no cell, above all others
 _SHAPE, _NEW_SHAPE, _KERNEL, _STRIDE, _PADDING, _DILATION = range(6)  # the rows of `_axes`
 _RUN = 512
 _RECENT = 2**15  # keys that are remembered, to spare the sort their repeats
@@ -26,7 +26,7 @@ class _Sorted(NamedTuple):
     """The cells on the grid in the order of their keys, each once."""
 
     keys: Array
-    """Followed by at least one `_NONE`."""
+    """Followed by at least one of the highest number, which is the key of no cell."""
     rows: Array
     """As long as `keys`."""
     count: int  # type: ignore[assignment]  # it hides `tuple.count`
@@ -37,9 +37,10 @@ class _Sorted(NamedTuple):
 def reach_cells(cells: Array, mode: str, max_cells: int, *rest: Any) -> None:
     *options, new_cells, count = rest
     window, transposed = Window(*options), mode == "transposed"
-    keys = np.empty(len(cells) * window.fan_out(transposed), np.int64)
+    kind = _key_type(window)
+    keys = np.empty(len(cells) * window.fan_out(transposed), kind)
     reached = np.empty((3, max(window.kernel_size)), np.int64)
-    scratch = (reached, np.full(_RECENT, -1, np.int64), keys)
+    scratch = (reached, np.full(_RECENT, -1, kind), keys)
     keys = keys[: _list_keys(cells, window.batch_size, _axes(window), transposed, *scratch)]
     keys.sort()
     count[0] = _name_cells(keys, _axes(window), new_cells)
@@ -48,16 +49,17 @@ def reach_cells(cells: Array, mode: str, max_cells: int, *rest: Any) -> None:
 def link_cells(new_cells: Array, cells: Array, mode: str, *rest: Any) -> None:
     *options, table = rest
     window = Window(*options)
-    inputs = _sort(cells, window.batch_size, window.shape)
+    kind = _key_type(window)
+    inputs = _sort(cells, window.batch_size, window.shape, kind)
     same = mode == "submanifold"
-    readers = inputs if same else _sort(new_cells, window.batch_size, window.new_shape)
+    readers = inputs if same else _sort(new_cells, window.batch_size, window.new_shape, kind)
     if readers.count < len(new_cells):
         table.fill(-1)
     rows, geometry = readers.rows[: readers.count], (_axes(window), mode == "transposed")
 
     def work(counter: Array) -> None:
-        parts = np.empty((3, max(window.kernel_size), _RUN), np.int64)
-        own = (np.empty((4, _RUN), np.int64), parts, np.empty(_RUN, np.int64))
+        parts = np.empty((3, max(window.kernel_size), _RUN), kind)
+        own = (np.empty((4, _RUN), np.int32), parts, np.empty(_RUN, kind))
         _link(counter, *own, new_cells, rows, inputs.keys, inputs.rows, *geometry, table)
 
     spread(work, threads_for(-(-len(rows) // _RUN), 2 * table.size))
@@ -76,19 +78,26 @@ def _axes(window: Window) -> Array:
     return np.array(window[1:], np.int64)
 
 
-def _sort(cells: Array, batch_size: int, shape: tuple[int, ...]) -> _Sorted:
-    keys = np.full(len(cells) + 1, _NONE, np.int64)
+def _key_type(window: Window) -> Any:
+    """Keys of 32 bits sort and merge in little over half the time."""
+    volume = window.batch_size * max(math.prod(window.shape), math.prod(window.new_shape))
+    return np.int32 if volume < 2**31 else np.int64
+
+
+def _sort(cells: Array, batch_size: int, shape: tuple[int, ...], kind: Any) -> _Sorted:
+    none = kind(np.iinfo(kind).max)
+    keys = np.full(len(cells) + 1, none)
     if _write_keys(cells, batch_size, np.array(shape, np.int64), keys):
-        rows = np.arange(len(keys))
-        return _Sorted(keys, rows, int(np.searchsorted(keys, _NONE)), rows[:0])
-    for kind in ("quicksort", "stable"):  # the second is several times slower, and for repeats
-        rows = np.argsort(keys, kind=kind)
+        rows = np.arange(len(keys), dtype=kind)
+        return _Sorted(keys, rows, int(np.searchsorted(keys, none)), rows[:0])
+    for method in ("quicksort", "stable"):  # the second is several times slower, and for repeats
+        rows = np.argsort(keys, kind=method).astype(kind, copy=False)
         ordered = keys[rows]
-        repeated = np.append(False, ordered[1:] == ordered[:-1]) & (ordered != _NONE)
+        repeated = np.append(False, ordered[1:] == ordered[:-1]) & (ordered != none)
         if not repeated.any():
             break
     keys = ordered[~repeated]
-    return _Sorted(keys, rows[~repeated], int(np.searchsorted(keys, _NONE)), rows[repeated])
+    return _Sorted(keys, rows[~repeated], int(np.searchsorted(keys, none)), rows[repeated])
 
 
 @inline
@@ -256,7 +265,7 @@ def _merge(
     for first in range(0, count, LANES):
         x, y, z = load(xs, first), load(ys, first), load(zs, first)
         wanted = simd.where((x | y | z) < 0, -1, x + y + z)
-        last, hits = simd.greatest(wanted), simd.splat(-1)
+        last, hits = simd.greatest(wanted), simd.splat(keys.dtype.type(-1))
         if not at and last >= 0:
             at = unsigned(_bisect(keys, simd.least(simd.where(wanted < 0, last, wanted))))
         while keys[at] <= last:

@@ -12,9 +12,11 @@ from ..._primitives.cpu.products import ROWS, add_products, tile_width
 from ..._runtime.cpu import simd
 from ..._runtime.cpu.halves import as_bits, narrow, narrow_into, packed, widened
 from ..._runtime.cpu.jit import Strided, inline, kernel, scratch, unsigned
+from ..._runtime.cpu.simd import LANES, load
 from ..._runtime.cpu.threads import spread, threads_for
 
 _BLOCK = 384  # more rows fill a tap's last tile better; fewer stay in the cache
+_WORD = 64
 _PAIRS = 128  # for each pass of the weight's gradient over its tiles
 _INT64 = np.dtype(np.int64)
 
@@ -114,7 +116,7 @@ def _launch(
         len(features),
         panels,
         steps,
-        table,
+        packed(table),
         ends,
         relu,
         as_bits(out),
@@ -144,6 +146,28 @@ def _list_pairs(
     return count, row
 
 
+@inline
+def _list_block(
+    tap: Array, start: int, stop: int, size: int, depth: int, pitch: int, lists: Array
+) -> int:
+    """`_list_pairs` for all of some rows, most of them a vector at a time."""
+    count, row, found = 0, start, lists[1]
+    while row + _WORD <= stop:
+        mask = 0
+        for step in range(0, _WORD, LANES):
+            sources = load(tap, row + step)
+            mask |= simd.bits((sources >= 0) & (sources < size)) << step
+        count = simd.append_bits(found, count, mask, row - start)
+        row += _WORD
+    while row < stop:
+        found[count] = row - start
+        count += unsigned(np.int64(tap[row])) < unsigned(size)
+        row += 1
+    for at in range(unsigned(count)):
+        lists[0, at], found[at] = tap[unsigned(start + found[at])] * depth, found[at] * pitch
+    return count
+
+
 @kernel
 def _convolve(
     counter: Array,
@@ -153,7 +177,7 @@ def _convolve(
     size: int,
     panels: Array,
     steps: Array,
-    table: Strided,
+    table: Array,
     ends: Array,
     relu: bool,
     out: Array,
@@ -167,7 +191,7 @@ def _convolve(
         stop = min(start + _BLOCK, rows)
         simd.clear(sums, 0, len(sums))
         for tap in range(taps):
-            count, _ = _list_pairs(table[tap], start, stop, size, depth, pitch, lists, _BLOCK)
+            count = _list_block(table[tap], start, stop, size, depth, pitch, lists)
             for spare in range(count, count + ROWS):  # these fill the last tile, into a spare row
                 lists[0, spare], lists[1, spare] = lists[0, 0], _BLOCK * pitch
             for tile in range(tiles):

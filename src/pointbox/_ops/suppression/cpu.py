@@ -25,7 +25,7 @@ def suppress_boxes(
 ) -> None:
     batch, size, _ = boxes.shape
     real = boxes.dtype
-    score_bits = scores.view(f"i{real.itemsize}")
+    score_bits = scores.view(np.int32 if real.itemsize == 4 else np.int64)
     labels = NO_LABELS if labels is None else labels
     arguments = (labels, optional(lengths), float(real.type(threshold)), MEASURES[iou])
 

@@ -16,12 +16,13 @@ import sys
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
+from numba._dispatcher import compute_fingerprint
 from numba.core import compiler, compiler_lock, registry, serialize
 from numba.misc.appdirs import user_cache_dir
 
@@ -37,6 +38,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _PACKAGE = Path(__file__).parents[2]
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 _LINE = 64
+_SMALL = 1024  # elements, for which laying out one allocation takes longer than it saves
 _NO_INTEGERS = np.empty(0, np.int64)
 
 _LOCK = compiler_lock.global_compiler_lock
@@ -64,25 +66,28 @@ def kernel(function: _Function) -> _Function:
     """
     names = function.__code__.co_varnames[: function.__code__.co_argcount]
     strided = [function.__annotations__[name] is Strided for name in names]
-    compiled: dict[Any, Any] = {}
+    build = cache(partial(_build, function))
+    compiled: dict[bytes, Any] = {}
 
     def launch(*arguments: Any) -> Any:
-        key = tuple(map(_key, arguments, strided))
+        key = compute_fingerprint(arguments)
         if key not in compiled:
             with _LOCK:
-                if key not in compiled:
-                    compiled[key] = _build(function, tuple(map(_type, arguments, strided)))
-        return compiled[key].entry_point(*arguments)
+                compiled[key] = build(tuple(map(_type, arguments, strided))).entry_point
+        return compiled[key](*arguments)
 
     return cast(_Function, launch)
 
 
 def scratch(*plans: tuple[tuple[int, ...], Any]) -> list[Any]:
-    """An array for each ``(shape, dtype)``, each from the start of a cache line.
+    """An array for each ``(shape, dtype)``.
 
-    They share one allocation. The C library keeps that for the next call, where it would hand
-    several back to the system, and touching fresh pages costs as much as a sort.
+    Unless they are small, they share one allocation, each from the start of a cache line. The C
+    library keeps that for the next call, where it would hand several back to the system, and
+    touching fresh pages costs as much as a sort.
     """
+    if max([math.prod(shape) for shape, _ in plans]) < _SMALL:
+        return [np.empty(*plan) for plan in plans]
     starts = [0]
     for shape, dtype in plans:
         starts.append(starts[-1] + (math.prod(shape) * dtype.itemsize // _LINE + 1) * _LINE)
@@ -100,13 +105,6 @@ def optional(integers: Any) -> Any:
 def length_of(lengths: Strided, entry: int, size: int) -> int:
     """How many of the `size` rows of a batch's entry count, given its `optional` lengths."""
     return min(max(lengths[entry], 0), size) if len(lengths) else size
-
-
-def _key(value: Any, strided: bool = False) -> Any:
-    """A quick stand-in for `_type`."""
-    if type(value) is np.ndarray:
-        return value.dtype, value.ndim, strided or value.flags.carray
-    return tuple(map(_key, value)) if isinstance(value, tuple) else type(value)
 
 
 def _type(value: Any, strided: bool) -> Any:

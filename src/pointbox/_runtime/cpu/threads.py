@@ -88,9 +88,11 @@ def spread(work: Callable[[Array], object], threads: int) -> None:
     that is slow to start, or busy with another caller's work, holds nobody up.
     """
     counter = np.zeros(1, np.int64)
+    if threads <= 1:
+        work(counter)
+        return
     shares = [_Share(work, counter) for _ in range(threads - 1)]
-    if shares:
-        _pool.offer(shares)
+    _pool.offer(shares)
     try:
         work(counter)
     finally:
