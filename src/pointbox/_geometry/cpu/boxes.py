@@ -8,7 +8,17 @@ import numpy as np
 from ..._core.operator import Array
 from ..._runtime.cpu import simd
 from ..._runtime.cpu.jit import Strided, helper, inline
-from ..._runtime.cpu.simd import Vector, convert, gather, load, maximum, minimum, splat, where
+from ..._runtime.cpu.simd import (
+    Vector,
+    convert,
+    fma,
+    gather_two,
+    load,
+    maximum,
+    minimum,
+    splat,
+    where,
+)
 
 AREA, BEV, VOLUME, UPRIGHT = range(4)
 MEASURES = {"area": AREA, "bev": BEV, "3d": VOLUME, "normal": UPRIGHT}
@@ -85,12 +95,11 @@ def gather_frames(frames: Array, rows: Array, start: int, measure: int) -> Any:
     """The frames of the `LANES` rows listed from ``rows[start]`` on."""
     z = half_z = splat(0.0)
     if measure == VOLUME:
-        z, half_z = gather(frames, rows, start, Z), gather(frames, rows, start, HALF_Z)
-    return (
-        gather(frames, rows, start, X), gather(frames, rows, start, Y),
-        gather(frames, rows, start, COS), gather(frames, rows, start, SIN),
-        gather(frames, rows, start, HALF_X), gather(frames, rows, start, HALF_Y), z, half_z,
-    )  # fmt: skip
+        z, half_z = gather_two(frames, rows, start, Z)
+    x, y = gather_two(frames, rows, start, X)
+    cos, sin = gather_two(frames, rows, start, COS)
+    half_x, half_y = gather_two(frames, rows, start, HALF_X)
+    return x, y, cos, sin, half_x, half_y, z, half_z
 
 
 @inline
@@ -108,8 +117,8 @@ def measure_pairs(a: Any, b: Any, measure: int, like: Array) -> Vector:
     swap = size_b < size_a
     cos, sin = where(swap, b[COS], a[COS]), where(swap, b[SIN], a[SIN])
     dx, dy = b[X] - a[X], b[Y] - a[Y]
-    x, y = convert(dx * cos + dy * sin, like), convert(dy * cos - dx * sin, like)
-    c = convert(a[COS] * b[COS] + a[SIN] * b[SIN], like)
+    x, y = convert(fma(dx, cos, dy * sin), like), convert(fma(-dx, sin, dy * cos), like)
+    c = convert(fma(a[COS], b[COS], a[SIN] * b[SIN]), like)
     s = convert(a[COS] * b[SIN] - a[SIN] * b[COS], like)
     y = where(where(swap, -s, s) * c < 0, -y, y)  # a mirror image has the same overlap
     c, s = maximum(abs(c), _TINY), maximum(abs(s), _TINY)
@@ -157,10 +166,10 @@ def _intersection(
     # Rounding leaves a trace where there is no overlap, so look for an edge that separates them.
     almost = 1 - 3 * np.finfo(like.dtype).eps
     depth = minimum(
-        minimum(almost * (w + uc + vs) - abs(x), almost * (h + us + vc) - abs(y)),
+        minimum(fma(almost, w + (uc + vs), -abs(x)), fma(almost, h + (us + vc), -abs(y))),
         minimum(
-            almost * (u + w * c + h * s) - abs(x * c + y * s),
-            almost * (v + w * s + h * c) - abs(y * c - x * s),
+            fma(almost, fma(h, s, fma(w, c, u)), -abs(fma(x, c, y * s))),
+            fma(almost, fma(h, c, fma(w, s, v)), -abs(fma(-x, s, y * c))),
         ),
     )
     return where(depth > 0, maximum(area, 0), 0)
@@ -172,9 +181,9 @@ def _under_edge(
 ) -> Vector:
     """The integral of an edge that rises from (x, y) until `end`, clamped to ±w and ±h."""
     x0, x3 = _clamp(x, -w, w), _clamp(end, -w, w)
-    x1, x2 = _clamp(x - (h + y) * run, x0, x3), _clamp(x + (h - y) * run, x0, x3)
-    middle = _clamp(y + (0.5 * (x1 + x2) - x) * slope, -h, h)
-    return h * ((x3 - x2) - (x1 - x0)) + (x2 - x1) * middle
+    x1, x2 = _clamp(fma(-(h + y), run, x), x0, x3), _clamp(fma(h - y, run, x), x0, x3)
+    middle = _clamp(fma(fma(0.5, x1 + x2, -x), slope, y), -h, h)
+    return fma(h, (x3 - x2) - (x1 - x0), (x2 - x1) * middle)
 
 
 @inline

@@ -150,11 +150,8 @@ def _cull(circles: Array, box: int, start: int, stop: int, near: Array) -> int:
             dx, dy = load(circles, (0, i)) - x, load(circles, (1, i)) - y
             reach = load(circles, (2, i)) + radius
             apart |= simd.bits(dx * dx + dy * dy > reach * reach) << (step * LANES)
-        mask = ~apart
-        while mask:
-            near[unsigned(count)] = word + simd.lowest_bit(mask)
-            mask &= mask - 1
-            count += 1
+        if ~apart:
+            count = simd.append_bits(near, count, ~apart, word)
     return count
 
 

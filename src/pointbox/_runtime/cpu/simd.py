@@ -76,6 +76,15 @@ class _Code(NamedTuple):
     def shuffle(self, vector: Any, lanes: list[int]) -> Any:
         return self.builder.shuffle_vector(vector, vector, ir.VectorType(_I32, len(lanes))(lanes))
 
+    def join(self, vectors: list[Any]) -> Any:
+        """A power of two of equal vectors, end to end."""
+        while len(vectors) > 1:
+            count = 2 * vectors[0].type.count
+            every = ir.VectorType(_I32, count)(list(range(count)))
+            halves = zip(vectors[0::2], vectors[1::2], strict=True)
+            vectors = [self.builder.shuffle_vector(a, b, every) for a, b in halves]
+        return vectors[0]
+
     def address(self, array: _Value, index: _Value) -> Any:
         """The address of the element at an integer or a tuple of them."""
         parts = [index]
@@ -194,17 +203,23 @@ def store(code: _Code, array: _Value, index: _Value, vector: _Value) -> None:
     code.builder.store(value, address, align=1)
 
 
-@_instruction(lambda table, rows, start, column: _VectorType(table.dtype))
-def gather(code: _Code, table: _Value, rows: _Value, start: _Value, column: _Value) -> Any:
-    """``table[rows[start : start + LANES], column]``."""
+@_instruction(lambda table, rows, start, column: types.UniTuple(_VectorType(table.dtype), 2))
+def gather_two(code: _Code, table: _Value, rows: _Value, start: _Value, column: _Value) -> Any:
+    """``table[rows[start : start + LANES], column]``, and the next column with the same loads."""
     builder, first = code.builder, code.address(rows, start)
     kind = types.UniTuple(types.intp, 2)
-    scalars = []
+    pair = ir.VectorType(code.context.get_value_type(table.kind.dtype), 2).as_pointer()
+    pairs = []
     for lane in range(LANES):
         row = _Value(rows.kind.dtype, builder.load(builder.gep(first, [_I32(lane)])))
         index = cgutils.pack_array(builder, [code.scalar(i, types.intp) for i in (row, column)])
-        scalars.append(builder.load(code.address(table, _Value(kind, index))))
-    return code.pack(scalars)
+        address = code.address(table, _Value(kind, index))
+        pairs.append(builder.load(builder.bitcast(address, pair), align=1))
+    # In this order, each step is one instruction for two halves of a register.
+    even, odd = code.join(pairs[0::2]), code.join(pairs[1::2])
+    lanes = [[at // 2 * 2 + at % 2 * LANES + half for at in range(LANES)] for half in (0, 1)]
+    columns = [builder.shuffle_vector(even, odd, ir.VectorType(_I32, LANES)(at)) for at in lanes]
+    return cgutils.pack_array(builder, columns)
 
 
 @_instruction(lambda scalar: _VectorType(types.unliteral(scalar)))
@@ -252,6 +267,12 @@ def lesser(code: _Code, a: _Value, b: _Value) -> Any:
 def maximum(code: _Code, a: _Value, b: _Value) -> Any:
     """The larger in each lane, and `b` where either is NaN."""
     return code.choose(">", code.vector(a, code.result.dtype), code.vector(b, code.result.dtype))
+
+
+@_instruction(_first_vector)
+def fma(code: _Code, a: _Value, b: _Value, c: _Value) -> Any:
+    """``a * b + c``, rounded once where the processor can. So not for distances that are ranked."""
+    return code.call("fmuladd", *(code.vector(each, code.result.dtype) for each in (a, b, c)))
 
 
 @_instruction(_first_vector)
