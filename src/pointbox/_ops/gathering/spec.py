@@ -15,8 +15,8 @@ def gather_points(features: Input[ArrayT], indices: Array) -> ArrayT:
     The gradient reaches ``features``.
 
     Args:
-        features: ``(B, N, C)`` or ``(N, C)``, of any real type. A transposed view of
-            channels-first features is read in place.
+        features: ``(B, N, C)`` or ``(N, C)``, of any real type. It may be a transposed view of
+            channels-first features.
         indices: ``(B, ...)`` integers, with any number of further axes.
 
     Returns:
@@ -41,8 +41,8 @@ def interpolate_points(features: Input[ArrayT], indices: Array, weights: Array) 
     nothing, whatever its weight. Gradients reach ``features`` and ``weights``.
 
     Args:
-        features: ``(B, N, C)`` or ``(N, C)``. A transposed view of channels-first features is read
-            in place.
+        features: ``(B, N, C)`` or ``(N, C)``. It may be a transposed view of channels-first
+            features.
         indices: ``(B, Q, k)`` integers, as from `knn`.
         weights: ``(B, Q, k)``.
 
