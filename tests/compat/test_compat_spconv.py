@@ -184,10 +184,14 @@ def test_like_layers_in_a_row_share_a_map_until_the_indices_change():
         assert names.count("link_cells") == 2
     for mode in (torch.no_grad, torch.inference_mode):
         with mode():
-            out = layers[0](tensor())
+            out = layers[0](copy.deepcopy(x))
             out.indices[:, 1:] = out.indices[:, 1:].flip(0)
             fresh = spconv.SparseConvTensor(out.features, out.indices.clone(), SHAPE, 2)
-            assert_close(layers[1](out).features, layers[1](fresh).features)
+            for changed in (out, copy.deepcopy(out), pickle.loads(pickle.dumps(out))):
+                assert_close(layers[1](changed).features, layers[1](fresh).features)
+    with torch.inference_mode():
+        out = layers[0](x)
+    assert layers[1](out.replace_feature(out.features.clone())).features.requires_grad
 
 
 @pytest.mark.needs("torch")
@@ -401,7 +405,9 @@ def test_pv_rcnn_gets_strided_levels_shuffled_within_each_cloud(device, monkeypa
     shuffle_levels(SimpleNamespace(VoxelSetAbstraction=VoxelSetAbstraction))
     torch.manual_seed(0)
     x, encoder = tensor(device, 4000, shape=(20, 20, 20)), VoxelSetAbstraction()
-    given = {"multi_scale_3d_feats": [x, halved := spconv.SparseMaxPool3d(2)(x)]}
+    pool = spconv.SparseMaxPool3d(2)
+    pool.max_cells = 2100  # so there is padding
+    given = {"multi_scale_3d_feats": [x, halved := pool(x)]}
     for training in (False, True):
         (first, level), (_, again) = (encoder.train(training)({}, given) for _ in range(2))
         assert first is x

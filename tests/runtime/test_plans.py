@@ -104,7 +104,9 @@ def pointnet_layers(points, features):
     yield from (picks, centres, distances, nearest, mmcv.ball_query(0, 0.2, 4, points, centres))
     for options in ({}, {"use_xyz": False}, {"normalize_xyz": True}):
         yield mmcv.QueryAndGroup(0.2, 4, **options)(points, centres, features)
-    yield mmcv.grouping_operation(features, nearest)
+    groups = mmcv.grouping_operation(features, nearest)
+    assert groups._base is None  # autograd would not let a caller change a view
+    yield groups
     yield mmcv.three_interpolate(features[..., :30], nearest, distances)
 
 

@@ -32,8 +32,8 @@ def zeroed(indices: Tensor, dtype: torch.dtype, chosen: Tensor | None = None) ->
 def channels_first(rows: Tensor) -> Tensor:
     """``(B, ..., C)`` as a contiguous ``(B, C, ...)``."""
     turned = rows.movedim(-1, 1)
-    if kernels := _kernels(rows):
-        return kernels.contiguous(turned.flatten(2)).view(turned.shape)  # type: ignore[no-any-return]
+    if turned.ndim > 2 and (kernels := _kernels(rows)):
+        return kernels.contiguous(turned.flatten(2), turned.shape)  # type: ignore[no-any-return]
     return turned.contiguous()
 
 

@@ -130,18 +130,24 @@ def _all_finite(columns, real, size, width):
 @triton.jit
 def _distances(columns, row, size, width):
     """Squared distances from one row, summed over the channels in order."""
-    # Loads in flight, within the registers. Each round waits for memory once.
-    MOST: tl.constexpr = 64 if columns.numel <= 256 else 8 if columns.numel <= 1024 else 2
+    # Loads in flight, within the registers. Each round of them waits for memory once.
+    AHEAD: tl.constexpr = 64 if columns.numel <= 256 else 8 if columns.numel <= 1024 else 2
     total = tl.zeros(columns.shape, row.dtype.element_ty)
-    left = width
-    for level in tl.static_range(3):
-        while left >= ((MOST >> 3 * level) or 1):
-            for _ in tl.static_range((MOST >> 3 * level) or 1):
-                difference = tl.load(columns) - tl.load(row)
-                total += difference * difference
-                columns, row = columns + size, row + 1
-            left -= (MOST >> 3 * level) or 1
-    return total
+    total, columns, row = _add_squares(total, columns, row, size, width // AHEAD, AHEAD)
+    if AHEAD > 8:
+        total, columns, row = _add_squares(total, columns, row, size, width % AHEAD // 8, 8)
+    return _add_squares(total, columns, row, size, width % AHEAD % 8, 1)[0]
+
+
+@triton.jit
+def _add_squares(total, columns, row, size, rounds, CHANNELS: tl.constexpr):
+    while rounds > 0:
+        for _ in tl.static_range(CHANNELS):
+            difference = tl.load(columns) - tl.load(row)
+            total += difference * difference
+            columns, row = columns + size, row + 1
+        rounds -= 1
+    return total, columns, row
 
 
 @triton.jit

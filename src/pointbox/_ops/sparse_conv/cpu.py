@@ -131,14 +131,14 @@ def _launch(
 
 @inline
 def _list_pairs(
-    tap: Strided, start: int, stop: int, size: int, depth: int, pitch: int, lists: Array, most: int
+    tap: Strided, start: int, stop: int, size: int, depth: int, pitch: int, lists: Array
 ) -> tuple[int, int]:
-    """List where up to `most` pairs lie, in the features and in rows of this `pitch` from `start`.
+    """List where up to `_PAIRS` lie, in the features and in rows of this `pitch` from `start`.
 
     Gives their number, and the output row to go on from.
     """
     count, row = 0, start
-    while row < stop and count < most:
+    while row < stop and count < _PAIRS:
         source = np.int64(tap[unsigned(row)])
         lists[0, unsigned(count)], lists[1, unsigned(count)] = source * depth, (row - start) * pitch
         count += unsigned(source) < unsigned(size)
@@ -228,7 +228,7 @@ def _correlate(
         stop = 0
         while stop < rows:
             start = stop
-            count, stop = _list_pairs(table[tap], start, rows, size, depth, pitch, lists, _PAIRS)
+            count, stop = _list_pairs(table[tap], start, rows, size, depth, pitch, lists)
             sources, starts = lists[0, :count], lists[1]
             for column in range(0, pitch, width):
                 lines = upstream[start * pitch + column :]

@@ -3,6 +3,8 @@
 A program takes one square of rows by channels, or one block of indices.
 """
 
+from collections.abc import Sequence
+
 import torch
 import triton.language as tl
 from torch import Tensor
@@ -19,17 +21,17 @@ def for_gathering(features: Tensor, reads: int) -> Tensor:
     """``(B, N, C)`` features, copied with channels last if that speeds `reads` of each cloud."""
     batch, size, channels = features.shape
     reread = reads >= 2 * size > 0 and batch * reads * channels > _IN_PLACE
-    return contiguous(features) if reread and features.stride(2) != 1 else features
+    if not reread or channels == 1 or features.stride(2) == 1:
+        return features
+    return contiguous(features, features.shape)
 
 
-def contiguous(tensor: Tensor) -> Tensor:
-    """As ``tensor.contiguous()``, for three axes."""
-    if tensor.is_contiguous():
-        return tensor
-    (batch, size, channels), rows = tensor.shape, tensor.new_empty(tensor.shape)
-    programs = batch * ceil_div(size, 32) * ceil_div(channels, 32)
-    _transpose(programs, rows, tensor, size, channels, *tensor.stride())
-    return rows
+def contiguous(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    """A copy of a tensor that has three axes, in a `shape` of as many elements."""
+    (batch, size, channels), out = tensor.shape, tensor.new_empty(shape)
+    if programs := batch * ceil_div(size, 32) * ceil_div(channels, 32):
+        _transpose(programs, out, tensor, size, channels, *tensor.stride())
+    return out
 
 
 def convert(indices: Tensor, dtype: torch.dtype, least: int, chosen: Tensor | None) -> Tensor:

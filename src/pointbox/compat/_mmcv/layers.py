@@ -1,7 +1,6 @@
 """mmcv's sampling and grouping layers."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -139,8 +138,16 @@ class QueryAndGroup(nn.Module):
 
 
 @planned
-def _ball_groups(xyz: Tensor, centres: Tensor, features: Tensor | None, *options: Any) -> Tensor:
-    radius, count, inner, use_xyz, scale = options
+def _ball_groups(
+    xyz: Tensor,
+    centres: Tensor,
+    features: Tensor | None,
+    radius: float,
+    count: int,
+    inner: float,
+    use_xyz: bool,
+    scale: float,
+) -> Tensor:
     _pointnet.expect("points_xyz", xyz, "B", "N", 3)
     indices = _pointnet.ball(xyz, centres, radius, count, inner, wide=True)
     return _groups(xyz, centres, features, indices, use_xyz, scale)

@@ -109,16 +109,9 @@ class WindowLayer(SparseModule):
         """Like layers in a row share one submanifold map, with or without a key."""
         window, cells, latest = self._window(x), x.indices, x._latest
         if self.subm:
-            version = (
-                None if torch.compiler.is_compiling() or cells.is_inference() else cells._version
-            )
-            unchanged = version is not None and latest and latest.version == version
-            if (
-                latest
-                and unchanged
-                and latest.kernel_map.cells is cells
-                and latest.window == window
-            ):
+            version = _version_of(cells)
+            like = latest and (latest.version, latest.window) == (version, window)
+            if latest and like and latest.kernel_map.cells is cells:
                 return latest
             return IndiceData(build_map(cells, window, "submanifold"), window, version)
         found = build_map(
@@ -170,10 +163,16 @@ class WindowLayer(SparseModule):
             out.indices, out.spatial_shape = rules.kernel_map.input_cells, [*rules.window.shape]  # type: ignore[assignment]
         elif not self.subm:
             out.indices, out.spatial_shape = rules.kernel_map.cells, [*rules.window.new_shape]
-        out.indice_dict, out._latest = {**x.indice_dict}, rules if self.subm else None
+        out.indice_dict, out._latest = {**x.indice_dict}, None if rules.version is None else rules
         if self.indice_key is not None:
             out.indice_dict[self.indice_key] = rules
         return out
+
+
+def _version_of(cells: Tensor) -> int | None:
+    if torch.compiler.is_compiling() or torch.is_inference_mode_enabled() or cells.is_inference():
+        return None
+    return cells._version
 
 
 def _assume_several(rows: int) -> None:

@@ -38,7 +38,8 @@ def shuffled(x: SparseConvTensor, random: bool) -> SparseConvTensor:
         bits = torch.randint_like(bits, 2**31)
     for factor in (0x2C1B3C6D, 0x297A2D39):
         bits = (bits ^ (bits >> 15)) * factor & 0xFFFFFFFF
-    return x.select_by_index(((x.indices[:, 0].long() << 32) | bits).argsort(stable=True))
+    entries = x.indices[:, 0].long() & 0x7FFFFFFF  # padding stays last
+    return x.select_by_index((entries << 32 | bits).argsort(stable=True))
 
 
 def _uses_hash_table() -> bool:

@@ -35,6 +35,8 @@ class SparseConvTensor:
             layers had more cells than that. Its features are then NaN.
     """
 
+    _latest: IndiceData | None = None  # of the layer that made it, if the next may share it
+
     def __init__(
         self,
         features: Tensor,
@@ -55,7 +57,6 @@ class SparseConvTensor:
         self.grid, self.voxel_num = grid, voxel_num
         self.indice_dict = {} if indice_dict is None else indice_dict
         self.overflow: Tensor | None = None
-        self._latest: IndiceData | None = None  # of the layer that made it
         if (
             features.ndim != 2
             or indices.ndim != 2
@@ -66,6 +67,9 @@ class SparseConvTensor:
                 f"and `indices` (N, {1 + len(self.spatial_shape)}), got {tuple(features.shape)} "
                 f"and {tuple(indices.shape)}. The first column of `indices` is the batch index."
             )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_latest": None}  # a copy of the indices counts its changes anew
 
     def __repr__(self) -> str:
         return f"SparseConvTensor[shape={self._features.shape}]"
@@ -97,7 +101,7 @@ class SparseConvTensor:
     def select_by_index(self, valid_indices: Tensor) -> "SparseConvTensor":
         """Some of the rows, with no kernel maps."""
         new = self.replace_feature(self._features[valid_indices])
-        new.indices, new.indice_dict = self.indices[valid_indices], {}
+        new.indices, new.indice_dict, new._latest = self.indices[valid_indices], {}, None
         return new
 
     def find_indice_pair(self, key: Any) -> IndiceData | None:
