@@ -124,14 +124,14 @@ def triton_ops(request):
     return BACKENDS[request.param]
 
 
-@pytest.mark.parametrize("limit", ["_RUN_BITS", "_MOST"])
+@pytest.mark.parametrize("limit", ["_RUN_BITS", "_MOST_KEYS"])
 def test_searches_through_tiles_after_each_kind_of_sort(triton_ops, monkeypatch, limit):
     monkeypatch.setattr("pointbox._ops.neighbours.gpu._FEW_POINTS", 0)
     monkeypatch.setattr("pointbox._primitives.gpu.sort._PAIRS", 0)
     monkeypatch.setattr("pointbox._primitives.gpu.sort._RUN_BITS", 9)
     monkeypatch.setattr("pointbox._primitives.gpu.sort._SHORT", 0)
-    if limit == "_MOST":
-        monkeypatch.setattr("pointbox._primitives.gpu.sort._MOST", 0)
+    if limit == "_MOST_KEYS":
+        monkeypatch.setattr("pointbox._primitives.gpu.sort._MOST_KEYS", 0)
     points, edges, query_edges = scan(640), [5, 40, 40, 630], [1, 3, 4, 6]
     layout = {"offsets": np.array(edges), "query_offsets": np.array(query_edges)}
     clouds = (points, points[:7], edges, query_edges)
