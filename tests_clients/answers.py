@@ -4,8 +4,8 @@
     python -m tests_clients.answers compare SECOND second.pt
 
 `train` fits one of mmdetection3d's detectors to three scans, and saves its weights with the boxes
-that they find there and in an unseen scan. `compare` runs those weights on whatever mmcv and spconv
-its own process has.
+that they find there and in an unseen scan. `compare` runs those weights again. Each uses whatever
+mmcv and spconv its own process has, so the other direction can be checked too.
 """
 
 import argparse
