@@ -13,7 +13,8 @@ from ..._runtime.cpu import simd
 from ..._runtime.cpu.jit import Strided, inline, kernel, length_of, optional, unsigned
 from ..._runtime.cpu.simd import LANES
 from ..._runtime.cpu.threads import spread, threads_for
-from . import walk_cpu
+from . import guess_cpu, walk_cpu
+from .guess_cpu import Lists, search_near
 from .portable import search_flat
 from .walk_cpu import Walk, in_shell, search, squared_distances
 
@@ -28,7 +29,7 @@ _FEW_POINTS, _FEW_QUERIES = 2048, 128
 QUERIES_WORTH_A_SORT = 48
 
 
-def _plant_both(
+def _build_forests(
     points: Array, queries: Array, lengths: Array | None, query_lengths: Array | None
 ) -> tuple[Forest, Forest]:
     """Tiles of the points, and of the queries, so that each query is near the one before."""
@@ -63,7 +64,7 @@ def search_ball(
     )
     ranked = min(k, _RANKED)  # ranking them in the tree costs as much as scanning their square
     only_scan = size <= max(_FEW_POINTS, ranked**2) or count.shape[1] <= _FEW_QUERIES
-    forests = _plant_both(points[:, :0] if only_scan else points, queries, lengths, query_lengths)
+    forests = _build_forests(points[:, :0] if only_scan else points, queries, lengths, query_lengths)
     patience = size if only_scan else _PATIENCE + ranked
     arguments = (*forests, queries, optional(query_lengths), xyz, patience, shell, indices, count)
     spread(
@@ -113,7 +114,7 @@ def _ball(
             row = indices[b, query]
             found = _scan(xyz[b], centre, shell, patience, row)
             if found < 0:
-                found = search(walk, forest, b, centre, shell, xyz.dtype.type(0), k)
+                found = search(walk, forest, b, centre, shell, k)
                 for slot in range(found):
                     row[slot] = walk.index[0, slot]
             counts[b, query] = found
@@ -151,12 +152,14 @@ def search_nearest(
     indices: Array,
     distances: Array,
 ) -> None:
-    forests = _plant_both(points, queries, lengths, query_lengths)
+    forests = _build_forests(points, queries, lengths, query_lengths)
     arguments = (*forests, queries, optional(query_lengths), indices, distances)
-    spread(
-        lambda counter: _nearest(counter, walk_cpu.allocate(k, points.dtype), *arguments),
-        threads_for(indices.size // k, indices.size // k * (200 + 30 * k)),
-    )
+
+    def work(counter: Array) -> None:
+        scratch = walk_cpu.allocate(k, points.dtype), guess_cpu.allocate(k, points.dtype)
+        _nearest(counter, *scratch, *arguments)
+
+    spread(work, threads_for(indices.size // k, indices.size // k * (150 + 15 * k)))
 
 
 search_flat_ball = partial(search_flat, search_ball)
@@ -167,6 +170,7 @@ search_flat_nearest = partial(search_flat, search_nearest)
 def _nearest(
     counter: Array,
     walk: Walk,
+    lists: Lists,
     forest: Forest,
     ordered: Forest,
     queries: Strided,
@@ -174,10 +178,11 @@ def _nearest(
     indices: Array,
     distances: Array,
 ) -> None:
-    """Each search is first tried within a reach guessed from the last, and widened if need be."""
+    """Each search's reach is guessed from the last."""
     batch, count, k = indices.shape
     real = distances.dtype.type
-    margin = real(1.4 + 6 / k)  # the fewer the neighbours, the more their distances vary
+    margin = real(2 + 2 / k)  # the fewer the neighbours, the more their distances vary
+    reach = real(math.inf)
     while True:
         b, start, stop = _next_queries(counter, count)
         if b >= batch:
@@ -186,19 +191,14 @@ def _nearest(
             if query >= length_of(query_lengths, b, count) or not is_finite(queries[b], query):
                 for slot in range(k):
                     indices[b, query, slot], distances[b, query, slot] = -1, math.inf
-        reach = real(math.inf)
         for position in range(start, min(stop, ordered.counts[b])):
             query, centre = _query_at(ordered, b, position)
-            for widen in (real(4), real(4), real(math.inf), real(0)):
-                found = search(walk, forest, b, centre, None, reach, k)
-                if found == k or reach == math.inf:
-                    break
-                reach = reach * widen if reach else real(math.inf)
-            for slot in range(found):
-                indices[b, query, slot] = walk.index[0, slot]
-                distances[b, query, slot] = math.sqrt(walk.keys[0, slot])
+            found = search_near(walk, lists, forest, b, centre, reach, k)
+            row, lengths = indices[b, query], distances[b, query]
+            for slot in range(unsigned(found)):
+                row[slot], lengths[slot] = walk.index[0, slot], math.sqrt(walk.keys[0, slot])
             for slot in range(found, k):
-                indices[b, query, slot], distances[b, query, slot] = -1, math.inf
+                row[slot], lengths[slot] = -1, math.inf
             if found == k:
                 reach = walk.keys[0, k - 1] * margin
 

@@ -13,6 +13,7 @@ A `shell` is the least and greatest squared distance of a ball's points, or None
 neighbours. Numba compiles the two cases apart.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ _NOBODY = 2**31 - 1  # above every index
 _LEVELS = 10  # enough for the tree of the largest cloud
 # Listed points that start a merge. Fewer skip more nodes and are quicker to rank; more merge less.
 _ENOUGH = 48
-_BEST, _LISTED, _RANKED = range(3)
+BEST, LISTED, RANKED = range(3)
 
 
 class Walk(NamedTuple):
@@ -57,21 +58,20 @@ def allocate(k: int, dtype: Any) -> Walk:
 
 
 @inline
-def search(
-    walk: Walk, forest: Forest, b: int, centre: Any, shell: Any, reach: float, k: int
-) -> int:
-    """Put up to `k` points with keys of at most `reach` in the walk's first row, and count them."""
+def search(walk: Walk, forest: Forest, b: int, centre: Any, shell: Any, k: int) -> int:
+    """Put up to `k` points in the walk's first row, and count them."""
     keys, index, _, squares, gaps, nodes = walk
     xyz, bounds, lowest = forest.xyz[b], forest.bounds[b], forest.lowest[b]
     origins = forest.index[b, 0]
     size, root = shape_of(forest.counts[b])
-    found, listed, last = 0, 0, _NOBODY
+    found, listed = 0, 0
+    reach, last = keys.dtype.type(math.inf if shell is None else 0), _NOBODY
     node, top = size + root, 0
     enough = _ENOUGH if shell is None else max(_ENOUGH, k // 2)
     while size:
         if node >= size:
             first, bottom = (node - size) * LANES, top
-            near, far = _box_distances(bounds, first, centre)
+            near, far = box_distances(bounds, first, centre)
             if shell is None:
                 store(squares, 0, near)
                 mask = simd.bits(near <= reach)
@@ -102,48 +102,48 @@ def search(
                 lane = simd.lowest_bit(mask)
                 mask &= mask - 1
                 if shell is None:
-                    keys[_LISTED, unsigned(listed)] = squares[lane]
-                index[_LISTED, unsigned(listed)] = origins[unsigned(node * TILE + lane)]
+                    keys[LISTED, unsigned(listed)] = squares[lane]
+                index[LISTED, unsigned(listed)] = origins[unsigned(node * TILE + lane)]
                 listed += 1
 
         top -= 1
         if listed >= enough:
-            found, listed = min(_merge(walk, found, listed, shell), k), 0
+            found, listed = min(merge(walk, found, listed, shell), k), 0
             if found == k:
-                reach, last = keys[_BEST, k - 1], index[_BEST, k - 1]
+                reach, last = keys[BEST, k - 1], index[BEST, k - 1]
         while top >= 0 and not _precedes(gaps[top], lowest[nodes[top]], reach, last):
             top -= 1
         if top < 0:
             break
         node = nodes[top]
-    return min(_merge(walk, found, listed, shell), k)
+    return min(merge(walk, found, listed, shell), k)
 
 
 @helper
-def _merge(walk: Walk, found: int, listed: int, shell: Any) -> int:
+def merge(walk: Walk, found: int, listed: int, shell: Any) -> int:
     """Sort the listed points in among the best, and give their joint number."""
     keys, index, ranks = walk.keys, walk.index, walk.ranks
-    target = _RANKED if found else _BEST
+    target = RANKED if found else BEST
     if shell is not None and listed > _ENOUGH + TILE:
-        simd.copy(index, (target, 0), index, (_LISTED, 0), listed)
-        sort_indices(index[target], listed, index[_LISTED], ranks[0])
+        simd.copy(index, (target, 0), index, (LISTED, 0), listed)
+        sort_indices(index[target], listed, index[LISTED], ranks[0])
     else:
         if shell is None:
-            _rank(keys[_LISTED], listed, ranks)
+            _rank(keys[LISTED], listed, ranks)
         else:
-            _rank(index[_LISTED], listed, ranks)
+            _rank(index[LISTED], listed, ranks)
         _place(walk, listed, target)
 
     old, new = found, listed if found else 0
     while new:  # from the back, so that nothing is overwritten before it has moved
         i, j, place = unsigned(max(old - 1, 0)), unsigned(new - 1), unsigned(old + new - 1)
         if shell is None:
-            moves = _precedes(keys[_RANKED, j], index[_RANKED, j], keys[_BEST, i], index[_BEST, i])
+            moves = _precedes(keys[RANKED, j], index[RANKED, j], keys[BEST, i], index[BEST, i])
         else:
-            moves = index[_RANKED, j] < index[_BEST, i]
+            moves = index[RANKED, j] < index[BEST, i]
         moves &= old > 0
-        row, source = (_BEST, i) if moves else (_RANKED, j)
-        keys[_BEST, place], index[_BEST, place] = keys[row, source], index[row, source]
+        row, source = (BEST, i) if moves else (RANKED, j)
+        keys[BEST, place], index[BEST, place] = keys[row, source], index[row, source]
         old, new = old - moves, new - 1 + moves
     return found + listed
 
@@ -153,10 +153,10 @@ def _place(walk: Walk, listed: int, target: int) -> None:
     """Copy the listed points to a row, in the order of their ranks."""
     keys, index, ranks = walk.keys, walk.index, walk.ranks
     for point in range(unsigned(listed)):
-        start, origin = np.uint32(ranks[0, point]), index[_LISTED, point]
+        start, origin = np.uint32(ranks[0, point]), index[LISTED, point]
         slot = np.uint32(start + ranks[1, start])
         ranks[1, start] += 1
-        keys[target, slot] = keys[_LISTED, point]
+        keys[target, slot] = keys[LISTED, point]
         while slot > start and index[target, slot - 1] > origin:  # equal keys share a rank
             index[target, slot] = index[target, slot - 1]
             slot = np.uint32(slot - 1)
@@ -196,7 +196,7 @@ def in_shell(near: Vector, far: Vector, shell: Any) -> int:
 
 
 @inline
-def _box_distances(bounds: Array, first: int, centre: Any) -> tuple[Vector, Vector]:
+def box_distances(bounds: Array, first: int, centre: Any) -> tuple[Vector, Vector]:
     """The squared distances to the nearest and furthest points of boxes. NaN for spare nodes."""
     near = far = simd.splat(bounds.dtype.type(0))
     for axis in range(3):

@@ -305,6 +305,12 @@ def lowest_bit(code: _Code, integer: _Value) -> Any:
     return code.builder.cttz(code.scalar(integer, types.int64), cgutils.false_bit)
 
 
+@_instruction(lambda integer: types.int64)
+def count_bits(code: _Code, integer: _Value) -> Any:
+    """The number of set bits in an integer."""
+    return code.builder.ctpop(code.scalar(integer, types.int64))
+
+
 @_instruction(lambda *_: types.int64)
 def append_bits(code: _Code, array: _Value, end: _Value, mask: _Value, first: _Value) -> Any:
     """List ``first + i`` for each set bit i from ``array[end]`` on, and give the new end.
