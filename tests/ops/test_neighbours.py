@@ -175,6 +175,20 @@ def test_large_batches(ops, batch, size, count):
     check_both(ops, points, np.stack([queries_for(cloud, count) for cloud in points]), 0.5, 16)
 
 
+@LARGE
+@TUNED
+@pytest.mark.parametrize("k", [1, 16, 100])
+def test_one_query_says_little_of_the_next(ops, k):
+    """Clumps of any width, piles of one point, and clouds of other scales and lengths."""
+    rng = np.random.default_rng(k)
+    widths = 10 ** rng.uniform(-4, 1, (4, 20, 1, 1)) * (rng.random((4, 20, 1, 1)) < 0.8)
+    clumps = rng.normal(0, 5, (4, 20, 1, 3)) + widths * rng.normal(size=(4, 20, 300, 3))
+    points = clumps.reshape(4, -1, 3) * np.reshape([1, 1e3, 1, 1e-3], (4, 1, 1))
+    points = points[:, rng.permutation(6000)].astype(np.float32)
+    queries = np.stack([queries_for(cloud, 200) for cloud in points])
+    check_both(ops, points, queries, 0.5, k, lengths=np.array([6000, 6000, 0, 5000]))
+
+
 @pytest.mark.parametrize(("size", "count"), [(0, 0), (0, 2), (5, 0)])
 def test_no_points_or_no_queries(ops, size, count):
     check_both(ops, np.ones((size, 3), np.float32), np.ones((count, 3), np.float32), 1.0, 2)

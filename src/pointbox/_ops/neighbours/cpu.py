@@ -13,10 +13,10 @@ from ..._runtime.cpu import simd
 from ..._runtime.cpu.jit import Strided, inline, kernel, length_of, optional, unsigned
 from ..._runtime.cpu.simd import LANES
 from ..._runtime.cpu.threads import spread, threads_for
-from . import guess_cpu, walk_cpu
-from .guess_cpu import Lists, search_near
+from . import reach_cpu, walk_cpu
 from .portable import search_flat
-from .walk_cpu import Walk, in_shell, search, squared_distances
+from .reach_cpu import Lists, search_near, search_shell
+from .walk_cpu import Walk, in_shell, squared_distances
 
 _QUERIES = 64  # in a job
 # A ball query scans in index order while that pays: for this many points, and as many more for
@@ -35,6 +35,10 @@ def _build_forests(
     """Tiles of the points, and of the queries, so that each query is near the one before."""
     sort = queries.shape[1] >= QUERIES_WORTH_A_SORT and points.shape[1] > 2 * TILE
     return build_forest(points, lengths, sort), build_forest(queries, query_lengths, sort)
+
+
+def _allocate(k: int, dtype: Any) -> tuple[Walk, Lists]:
+    return walk_cpu.allocate(k, dtype), reach_cpu.allocate(k, dtype)
 
 
 def shell_of(radius: float, min_radius: float, dtype: Any) -> tuple[Any, Any]:
@@ -64,11 +68,12 @@ def search_ball(
     )
     ranked = min(k, _RANKED)  # ranking them in the tree costs as much as scanning their square
     only_scan = size <= max(_FEW_POINTS, ranked**2) or count.shape[1] <= _FEW_QUERIES
-    forests = _build_forests(points[:, :0] if only_scan else points, queries, lengths, query_lengths)
+    tiled = points[:, :0] if only_scan else points
+    forests = _build_forests(tiled, queries, lengths, query_lengths)
     patience = size if only_scan else _PATIENCE + ranked
     arguments = (*forests, queries, optional(query_lengths), xyz, patience, shell, indices, count)
     spread(
-        lambda counter: _ball(counter, walk_cpu.allocate(min(k, size), points.dtype), *arguments),
+        lambda counter: _ball(counter, *_allocate(min(k, size), points.dtype), *arguments),
         threads_for(count.size, count.size * (5 * k + (size / 8 if only_scan else 300))),
     )
 
@@ -89,6 +94,7 @@ def _transpose(counter: Array, points: Strided, lengths: Strided, xyz: Array) ->
 def _ball(
     counter: Array,
     walk: Walk,
+    lists: Lists,
     forest: Forest,
     ordered: Forest,
     queries: Strided,
@@ -114,7 +120,7 @@ def _ball(
             row = indices[b, query]
             found = _scan(xyz[b], centre, shell, patience, row)
             if found < 0:
-                found = search(walk, forest, b, centre, shell, k)
+                found = search_shell(walk, lists, forest, b, centre, shell, k)
                 for slot in range(found):
                     row[slot] = walk.index[0, slot]
             counts[b, query] = found
@@ -133,7 +139,7 @@ def _scan(xyz: Array, centre: Any, shell: Any, patience: int, found: Array) -> i
         mask = 0
         for step in range(0, TILE, LANES):
             squared = squared_distances(xyz, start + step, centre)
-            mask |= in_shell(squared, squared, shell) << step
+            mask |= simd.bits(in_shell(squared, squared, shell)) << step
         while mask:
             found[count] = start + simd.lowest_bit(mask)
             mask &= mask - 1
@@ -154,12 +160,10 @@ def search_nearest(
 ) -> None:
     forests = _build_forests(points, queries, lengths, query_lengths)
     arguments = (*forests, queries, optional(query_lengths), indices, distances)
-
-    def work(counter: Array) -> None:
-        scratch = walk_cpu.allocate(k, points.dtype), guess_cpu.allocate(k, points.dtype)
-        _nearest(counter, *scratch, *arguments)
-
-    spread(work, threads_for(indices.size // k, indices.size // k * (150 + 15 * k)))
+    spread(
+        lambda counter: _nearest(counter, *_allocate(k, points.dtype), *arguments),
+        threads_for(indices.size // k, indices.size // k * (150 + 15 * k)),
+    )
 
 
 search_flat_ball = partial(search_flat, search_ball)
@@ -178,11 +182,11 @@ def _nearest(
     indices: Array,
     distances: Array,
 ) -> None:
-    """Each search's reach is guessed from the last."""
+    """Each search's reach is guessed from the last two."""
     batch, count, k = indices.shape
     real = distances.dtype.type
-    margin = real(2 + 2 / k)  # the fewer the neighbours, the more their distances vary
-    reach = real(math.inf)
+    margin = real(1 + 1 / k)  # the fewer the neighbours, the more their distances vary
+    last = before = real(math.inf)
     while True:
         b, start, stop = _next_queries(counter, count)
         if b >= batch:
@@ -193,14 +197,14 @@ def _nearest(
                     indices[b, query, slot], distances[b, query, slot] = -1, math.inf
         for position in range(start, min(stop, ordered.counts[b])):
             query, centre = _query_at(ordered, b, position)
-            found = search_near(walk, lists, forest, b, centre, reach, k)
+            found = search_near(walk, lists, forest, b, centre, (last + before) * margin, k)
             row, lengths = indices[b, query], distances[b, query]
             for slot in range(unsigned(found)):
                 row[slot], lengths[slot] = walk.index[0, slot], math.sqrt(walk.keys[0, slot])
             for slot in range(found, k):
                 row[slot], lengths[slot] = -1, math.inf
             if found == k:
-                reach = walk.keys[0, k - 1] * margin
+                last, before = walk.keys[0, k - 1], last
 
 
 @inline

@@ -13,7 +13,6 @@ A `shell` is the least and greatest squared distance of a ball's points, or None
 neighbours. Numba compiles the two cases apart.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,14 +57,15 @@ def allocate(k: int, dtype: Any) -> Walk:
 
 
 @inline
-def search(walk: Walk, forest: Forest, b: int, centre: Any, shell: Any, k: int) -> int:
-    """Put up to `k` points in the walk's first row, and count them."""
+def search(
+    walk: Walk, forest: Forest, b: int, centre: Any, shell: Any, reach: float, k: int
+) -> int:
+    """Put up to `k` points with keys of at most `reach` in the walk's first row, and count them."""
     keys, index, _, squares, gaps, nodes = walk
     xyz, bounds, lowest = forest.xyz[b], forest.bounds[b], forest.lowest[b]
     origins = forest.index[b, 0]
     size, root = shape_of(forest.counts[b])
-    found, listed = 0, 0
-    reach, last = keys.dtype.type(math.inf if shell is None else 0), _NOBODY
+    found, listed, last = 0, 0, _NOBODY
     node, top = size + root, 0
     enough = _ENOUGH if shell is None else max(_ENOUGH, k // 2)
     while size:
@@ -76,7 +76,7 @@ def search(walk: Walk, forest: Forest, b: int, centre: Any, shell: Any, k: int) 
                 store(squares, 0, near)
                 mask = simd.bits(near <= reach)
             else:
-                mask = in_shell(near, far, shell) & simd.bits(load(lowest, first) < last)
+                mask = simd.bits(in_shell(near, far, shell) & (load(lowest, first) < last))
             while mask:
                 lane, place = simd.lowest_bit(mask), top
                 mask &= mask - 1
@@ -96,8 +96,8 @@ def search(walk: Walk, forest: Forest, b: int, centre: Any, shell: Any, k: int) 
                     store(squares, step, squared)
                     mask |= simd.bits(squared <= reach) << step
                 else:
-                    early = simd.bits(load(origins, node * TILE + step) < last)
-                    mask |= (in_shell(squared, squared, shell) & early) << step
+                    early = load(origins, node * TILE + step) < last
+                    mask |= simd.bits(in_shell(squared, squared, shell) & early) << step
             while mask:
                 lane = simd.lowest_bit(mask)
                 mask &= mask - 1
@@ -187,12 +187,12 @@ def squared_distances(xyz: Array, start: int, centre: Any) -> Vector:
 
 
 @inline
-def in_shell(near: Vector, far: Vector, shell: Any) -> int:
-    """A bit for each range of squared distances that meets the shell or starts at 0."""
-    mask: int = simd.bits(near <= shell[1])
+def in_shell(near: Vector, far: Vector, shell: Any) -> Vector:
+    """Whether each range of squared distances meets the shell or starts at 0."""
+    inside = near <= shell[1]
     if shell[0] > 0:
-        mask &= simd.bits(far >= shell[0]) | simd.bits(near == 0)
-    return mask
+        inside &= (far >= shell[0]) | (near == 0)
+    return inside
 
 
 @inline

@@ -230,11 +230,13 @@ def splat(code: _Code, scalar: _Value) -> Any:
 
 @_instruction(lambda vector, like: _VectorType(like.dtype))
 def convert(code: _Code, vector: _Value, like: _Value) -> Any:
-    """A vector of floats in the element type of an array or of another vector."""
+    """A vector in the element type of an array or of another vector. One of the two is float."""
     source, target = vector.kind.dtype, code.result.dtype
     kind = code.context.get_value_type(code.result)
     if source == target:
         return vector.value
+    if isinstance(source, types.Integer):
+        return code.builder.sitofp(vector.value, kind)
     if isinstance(target, types.Integer):
         return code.builder.fptosi(vector.value, kind)
     return (code.builder.fpext if source < target else code.builder.fptrunc)(vector.value, kind)
