@@ -53,11 +53,12 @@ def doubles(*arrays):
     return [torch.tensor(array, dtype=torch.float64, requires_grad=True) for array in arrays]
 
 
-def check_conv(ops, layer, channels, dtype, count=40, inverse=False):
+def check_conv(ops, layer, channels, dtype, count=40, inverse=False, relu=False):
     cells = random_cells(layer.shape, count)
     rows = len(sparse.expected_cells(cells, layer)[0]) if inverse else count
     shapes = (rows, channels[0]), (channels[1], *layer.kernel_size, channels[0]), channels[1:]
     arrays = [normal(*shape, dtype=dtype) for shape in shapes]
+    arrays[0] = arrays[0].clip(0) if relu else arrays[0]
     got = ops.numpy(run(ops, layer, cells, pointbox.sparse_conv, *arrays, inverse=inverse))
     wanted = sparse.expected_conv(cells, layer, *doubles(*arrays), inverse).detach().numpy()
     assert got.dtype == dtype
@@ -88,6 +89,26 @@ def test_random_layers_equal_dense_ones(ops, seed):
 @pytest.mark.parametrize("channels", [(1, 1), (16, 32), (33, 65), (64, 64), (130, 300)], ids=str)
 def test_any_channel_count(ops, channels):
     check_conv(ops, LAYERS["submanifold"], channels, np.float32, 400)
+
+
+@pytest.mark.needs("large", "tuned")
+@pytest.mark.parametrize("channels", [(16, 64), (64, 64), (144, 128)], ids=str)
+def test_features_that_are_half_zeros(ops, channels):
+    check_conv(ops, LAYERS["submanifold"], channels, np.float32, 400, relu=True)
+
+
+@pytest.mark.parametrize("odd", ["neither", "feature", "weight"])
+def test_on_a_cpu_zeros_in_other_rows_change_no_bit(odd):
+    shape = LAYERS["submanifold"].shape
+    cells = np.vstack([random_cells(shape, 400), np.full((400, 4), -1)])
+    found = pointbox.kernel_map(cells, **LAYERS["submanifold"].options())
+    features, weight = normal(800, 144).clip(0), normal(128, 3, 3, 3, 144)
+    features[7, 63] = np.nan if odd == "feature" else 1
+    weight[5, 1, 1, 1, 70] = np.inf if odd == "weight" else 1
+    skipped = pointbox.sparse_conv(features, weight, found)
+    features[400:] = 1  # nothing reads these rows
+    assert_array_equal(skipped, pointbox.sparse_conv(features, weight, found))
+    assert np.isnan(skipped).any() == (odd != "neither")
 
 
 @pytest.mark.needs("large")

@@ -14,11 +14,14 @@ from ..._runtime.cpu.halves import as_bits, narrow, narrow_into, packed, widened
 from ..._runtime.cpu.jit import Strided, inline, kernel, scratch, unsigned
 from ..._runtime.cpu.simd import LANES, load
 from ..._runtime.cpu.threads import spread, threads_for
+from . import zeros_cpu
+from .zeros_cpu import CHANNELS, add_nonzero_products
 
 _BLOCK = 384  # more rows fill a tap's last tile better; fewer stay in the cache
 _WORD = 64
 _PAIRS = 128  # for each pass of the weight's gradient over its tiles
 _INT64 = np.dtype(np.int64)
+_NO_MASKS = np.empty((0, 0), _INT64)
 
 
 def convolve_rows(
@@ -103,17 +106,21 @@ def _launch(
     out: Array,
 ) -> None:
     """Fill `out` from one ``(Cin, Cout)`` matrix a tap, times `scale`, plus `offset`."""
-    (taps, depth, columns), features = matrices.shape, widened(features)
+    (taps, depth, columns), features = matrices.shape, packed(features)
     real = features.dtype
-    width = tile_width(columns, real.itemsize)
+    if zeros_cpu.pays(features, matrices):
+        width, masks = zeros_cpu.WIDTH, zeros_cpu.nonzero_masks(features)
+    else:
+        width, masks = tile_width(columns, real.itemsize), _NO_MASKS
     tiles = -(-columns // width)
     panels, ends = scratch(((taps, tiles, depth, width), real), ((2, columns), real))
     panels[...] = _padded(matrices, width).reshape(taps, depth, tiles, width).swapaxes(1, 2)
     ends[0], ends[1] = scale, offset
     steps = np.outer([1, width], np.arange(depth))
     arguments = (
-        packed(features).ravel(),
+        features.ravel(),
         len(features),
+        masks,
         panels,
         steps,
         packed(table),
@@ -168,6 +175,18 @@ def _list_block(
     return count
 
 
+@inline
+def _add_tiles(
+    sums: Array, lists: Array, count: int, features: Array, steps: Array, matrix: Array
+) -> None:
+    depth, width = matrix.shape
+    for first in range(0, depth, CHANNELS):
+        channels, lines = steps[0, first : first + CHANNELS], steps[1, first:]
+        for at in range(0, count, ROWS):
+            sources, targets = lists[0, at:], lists[1, at:]
+            add_products(sums, targets, features, sources, channels, matrix, lines, width)
+
+
 @kernel
 def _convolve(
     counter: Array,
@@ -175,6 +194,7 @@ def _convolve(
     lists: Array,
     features: Array,
     size: int,
+    masks: Array,
     panels: Array,
     steps: Array,
     table: Array,
@@ -183,7 +203,7 @@ def _convolve(
     out: Array,
 ) -> None:
     (taps, tiles, depth, width), (rows, columns) = panels.shape, out.shape
-    pitch = tiles * width
+    pitch, dense = tiles * width, len(masks) == 0
     while True:
         start = simd.next_job(counter) * _BLOCK
         if start >= rows:
@@ -191,16 +211,15 @@ def _convolve(
         stop = min(start + _BLOCK, rows)
         simd.clear(sums, 0, len(sums))
         for tap in range(taps):
-            count = _list_block(table[tap], start, stop, size, depth, pitch, lists)
+            count = _list_block(table[tap], start, stop, size, depth if dense else 1, pitch, lists)
             for spare in range(count, count + ROWS):  # these fill the last tile, into a spare row
                 lists[0, spare], lists[1, spare] = lists[0, 0], _BLOCK * pitch
             for tile in range(tiles):
                 part, matrix = sums[tile * width :], panels[tap, tile]
-                for at in range(0, count, ROWS):
-                    sources, targets = lists[0, at:], lists[1, at:]
-                    add_products(
-                        part, targets, features, sources, steps[0], matrix, steps[1], width
-                    )
+                if dense:
+                    _add_tiles(part, lists, count, features, steps, matrix)
+                else:
+                    add_nonzero_products(part, lists, count, features, masks, matrix)
         for row in range(start, stop):
             line, result = sums[(row - start) * pitch :], out[row]
             for column in range(unsigned(columns)):
