@@ -86,6 +86,12 @@ def test_random_layers_equal_dense_ones(ops, seed):
 
 
 @pytest.mark.needs("large", "tuned")
+def test_a_large_kernel_with_a_large_stride(ops):
+    layer = sparse.Layer((20, 21, 22), (7, 7, 14), (7, 8, 7), (3, 2, 4), (2, 1, 1))
+    check_conv(ops, layer, (3, 4), np.float32, 300)
+
+
+@pytest.mark.needs("large", "tuned")
 @pytest.mark.parametrize("channels", [(1, 1), (16, 32), (33, 65), (64, 64), (130, 300)], ids=str)
 def test_any_channel_count(ops, channels):
     check_conv(ops, LAYERS["submanifold"], channels, np.float32, 400)

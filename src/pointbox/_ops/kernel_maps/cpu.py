@@ -3,6 +3,7 @@
 A cell's key is its place in the grid, in row-major order. A tap moves all cells alike, which keeps
 their order. So sorted cells find their neighbours by one merge with the sorted input for each tap.
 A job is a run of cells. A merge compares each input with a vector of them, which takes no branch.
+A large stride leaves an input few taps, and then each input looks up the cells that read it.
 """
 
 import math
@@ -19,6 +20,7 @@ from .window import Window
 
 _SHAPE, _NEW_SHAPE, _KERNEL, _STRIDE, _PADDING, _DILATION = range(6)  # the rows of `_axes`
 _RUN = 512
+_LOOK_UP = 256  # steps of a merge that take as long as looking up one key
 _RECENT = 2**15  # keys that are remembered, to spare the sort their repeats
 
 
@@ -53,6 +55,13 @@ def link_cells(new_cells: Array, cells: Array, mode: str, *rest: Any) -> None:
     inputs = _sort(cells, window.batch_size, window.shape, kind)
     same = mode == "submanifold"
     readers = inputs if same else _sort(new_cells, window.batch_size, window.new_shape, kind)
+    threads = threads_for(-(-readers.count // _RUN), 2 * table.size)
+    if mode == "regular" and len(table) > _LOOK_UP * window.fan_out(False) * threads:
+        table.fill(-1)
+        reached = np.empty((3, max(window.kernel_size)), np.int64)
+        sources = inputs.rows[: inputs.count]
+        _link_inputs(cells, sources, readers.keys, readers.rows, _axes(window), reached, table)
+        return
     if readers.count < len(new_cells):
         table.fill(-1)
     rows, geometry = readers.rows[: readers.count], (_axes(window), mode == "transposed")
@@ -62,7 +71,7 @@ def link_cells(new_cells: Array, cells: Array, mode: str, *rest: Any) -> None:
         own = (np.empty((4, _RUN), np.int32), parts, np.empty(_RUN, kind))
         _link(counter, *own, new_cells, rows, inputs.keys, inputs.rows, *geometry, table)
 
-    spread(work, threads_for(-(-len(rows) // _RUN), 2 * table.size))
+    spread(work, threads)
     if same and len(inputs.repeats):
         steps = np.indices(window.kernel_size).reshape(3, -1).T * window.dilation
         table[np.ix_((steps == window.padding).all(1), inputs.repeats)] = inputs.repeats
@@ -272,6 +281,37 @@ def _merge(
             hits = simd.where(wanted == keys[at], rows[at], hits)
             at += unsigned(1)
         simd.store(found, first, hits)
+
+
+@kernel
+def _link_inputs(
+    cells: Strided,
+    sources: Array,
+    keys: Array,
+    rows: Array,
+    axes: Array,
+    reached: Array,
+    table: Array,
+) -> None:
+    """Enter each of the `sources` under the new cells, of these `keys` and `rows`, that read it."""
+    new_shape, kernel_size = axes[_NEW_SHAPE], axes[_KERNEL]
+    for source in sources:
+        b, x, y, z = _read(cells, source)
+        xs = _list_axis(x, axes, 0, True, reached)
+        ys = _list_axis(y, axes, 1, True, reached)
+        zs = _list_axis(z, axes, 2, True, reached)
+        for i in range(xs):
+            for j in range(ys):
+                for k in range(zs):
+                    key, tap = b, 0
+                    for axis, at, step in (0, x, i), (1, y, j), (2, z, k):
+                        other = reached[axis, step]
+                        offset = at - other * axes[_STRIDE, axis] + axes[_PADDING, axis]
+                        key = key * new_shape[axis] + other
+                        tap = tap * kernel_size[axis] + offset // axes[_DILATION, axis]
+                    place = _bisect(keys, key)
+                    if keys[place] == key:
+                        table[tap, rows[place]] = source
 
 
 @inline
