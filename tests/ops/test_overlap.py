@@ -7,7 +7,7 @@ import numpy as np
 import oracles
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scenes import batch, large, proposals, spoiled
+from scenes import LARGE, TUNED, batch, large, proposals, spoiled
 
 FUNCTIONS = {"area": "boxes_overlap_bev", "bev": "boxes_iou_bev", "3d": "boxes_iou3d"}
 TOLERANCE = {"float32": 1e-4, "float64": 1e-7}
@@ -217,6 +217,20 @@ def test_empty_boxes_give_zero_and_non_finite_ones_nan(ops, dtype, kind):
     others = np.tile(box, (len(boxes), 1))
     assert_allclose(measure(ops, kind, boxes, others, aligned=True), wanted[:, -2], rtol=1e-5)
     assert_allclose(measure(ops, kind, others, boxes, aligned=True), wanted[-2], rtol=1e-5)
+
+
+@LARGE
+@TUNED
+@pytest.mark.parametrize("columns", [520, 4200])
+def test_odd_boxes_in_a_large_batch(ops, columns):
+    box = np.float32([1, 2, 3, 4, 2, 1, 0.5])
+    odd = np.vstack([spoiled(box), box * np.float32([9, 1, 1, 30, 1, 1, 0])])
+    scenes = [np.split(proposals(520 + columns, seed=seed)[0], [520]) for seed in range(2)]
+    a, b = batch(scenes)
+    a[:, : len(odd)] = b[:, -len(odd) :] = odd
+    got = measure(ops, "bev", a, b)
+    for scene in range(2):
+        assert_allclose(got[scene, :99], oracles.overlap("bev", a[scene, :99], b[scene]), atol=1e-4)
 
 
 def test_conventions(ops):

@@ -1,7 +1,10 @@
 """Box overlap on a CPU: cull each row by bounding circles, and clip the survivors in SIMD.
 
-A job is a block of the table, or a run of aligned pairs.
+A job is a block of the table, or a run of aligned pairs. A block's columns are sorted by x, so that
+a row skips most words of them by their span alone.
 """
+
+import math
 
 import numpy as np
 
@@ -31,6 +34,8 @@ _WORD = 64
 _COLUMNS = 4096
 # Boxes, or aligned pairs, in one job. Small jobs balance the threads; large ones are drawn less.
 _CHUNK = 256
+# The rows and the columns from which a sort pays.
+_SORTED = 512
 # Circles grow by more than the rounding of the test between them.
 _SLACK = 1 + 1e-5
 
@@ -47,12 +52,17 @@ def overlap_boxes(a: Array, b: Array, measure: str, aligned: bool, result: Array
         spread(pairs, threads_for(-(-result.size // _CHUNK), 80 * result.size))
         return
 
-    # Both sets go in one table: the rows, then the columns. A cull may read a word past its end.
-    frames = np.empty((batch, rows + columns, FRAME))
-    circles = np.empty((batch, 3, rows + columns + _WORD), a.dtype)
+    # Both sets go in one table: the columns, then the rows. A cull may read a word past its end.
+    frames = np.empty((batch, columns + rows, FRAME))
+    words = (columns + rows) // _WORD + 1
+    circles = np.empty((batch, 3, (words + 1) * _WORD), a.dtype)
+    spans = np.empty((batch, words, 2), a.dtype)
+    order = np.empty((batch, columns if min(rows, columns) >= _SORTED else 0), np.int64)
+    for left in range(0, order.shape[1], _COLUMNS):
+        order[:, left : left + _COLUMNS] = left + b[:, left : left + _COLUMNS, 0].argsort()
     boxes = batch * (rows + columns)
     spread(
-        lambda counter: _describe(counter, a, b, kind, frames, circles),
+        lambda counter: _describe(counter, a, b, kind, order, frames, circles, spans),
         threads_for(boxes // _CHUNK, 30 * boxes),
     )
 
@@ -62,7 +72,7 @@ def overlap_boxes(a: Array, b: Array, measure: str, aligned: bool, result: Array
     def blocks(counter: Array) -> None:
         near = np.empty(_COLUMNS + LANES, np.int32)
         values = np.empty(LANES, a.dtype)
-        _measure_blocks(counter, height, frames, circles, kind, near, values, result)
+        _measure_blocks(counter, height, order, frames, circles, spans, kind, near, values, result)
 
     spread(blocks, threads)
 
@@ -85,10 +95,17 @@ def overlap_variant_backward(
 
 @kernel
 def _describe(
-    counter: Array, a: Strided, b: Strided, measure: int, frames: Array, circles: Array
+    counter: Array,
+    a: Strided,
+    b: Strided,
+    measure: int,
+    order: Array,
+    frames: Array,
+    circles: Array,
+    spans: Array,
 ) -> None:
     batch, size, _ = frames.shape
-    rows, chunks = a.shape[1], -(-size // _CHUNK)
+    columns, chunks = b.shape[1], -(-size // _CHUNK)
     while True:
         job = simd.next_job(counter)
         if job >= batch * chunks:
@@ -96,17 +113,41 @@ def _describe(
         scene, start = job // chunks, job % chunks * _CHUNK
         for i in range(start, min(start + _CHUNK, size)):
             frame = frames[scene, i]
-            radius = write_frame(a[scene, i] if i < rows else b[scene, i - rows], measure, frame)
+            box = b[scene, _column(order[scene], i)] if i < columns else a[scene, i - columns]
+            radius = write_frame(box, measure, frame)
             circles[scene, 0, i], circles[scene, 1, i] = frame[X], frame[Y]
             circles[scene, 2, i] = _SLACK * radius
+        for word in range(start, min(start + _CHUNK, columns), _WORD):
+            span = spans[scene, word // _WORD]
+            span[0], span[1] = _span(circles[scene], word, min(word + _WORD, columns))
+
+
+@inline
+def _span(circles: Array, start: int, stop: int) -> tuple[float, float]:
+    """The least and the greatest x that some circles reach."""
+    low, high = math.inf, -math.inf
+    for i in range(start, stop):
+        x, radius = circles[0, i], circles[2, i]
+        if math.isnan(x):  # its overlap with every box is NaN
+            return -math.inf, math.inf
+        low, high = min(low, x - radius), max(high, x + radius)
+    return low, high
+
+
+@inline
+def _column(order: Array, place: int) -> int:
+    """An empty `order` leaves the columns in their own."""
+    return order[unsigned(place)] if len(order) else place
 
 
 @kernel
 def _measure_blocks(
     counter: Array,
     height: int,
+    order: Array,
     frames: Array,
     circles: Array,
+    spans: Array,
     measure: int,
     near: Array,
     values: Array,
@@ -124,26 +165,33 @@ def _measure_blocks(
             job % across * _COLUMNS,
         )
         width = min(_COLUMNS, columns - left)
-        table = frames[scene]
-        for row in range(top, min(top + height, rows)):
+        table, places = frames[scene], order[scene]
+        bottom = min(top + height, rows)
+        if across == 1:  # one long fill is twice as quick as one for each row
+            simd.clear(result, (scene, top, 0), (bottom - top) * columns)
+        for row in range(top, bottom):
             out = result[scene, row]
-            simd.clear(out, left, width)
-            count = _cull(circles[scene], row, rows + left, rows + left + width, near)
-            store(near, count, row)  # fills the last vector
-            box = repeat_frame(table, row)
+            if across > 1:
+                simd.clear(out, left, width)
+            count = _cull(circles[scene], spans[scene], columns + row, left, left + width, near)
+            store(near, count, left)  # fills the last vector
+            box = repeat_frame(table, columns + row)
             for start in range(0, count, LANES):
                 others = gather_frames(table, near, start, measure)
                 store(values, 0, measure_pairs(box, others, measure, values))
                 for lane in range(min(LANES, count - start)):
-                    out[unsigned(near[unsigned(start + lane)] - rows)] = values[lane]
+                    out[unsigned(_column(places, near[unsigned(start + lane)]))] = values[lane]
 
 
 @inline
-def _cull(circles: Array, box: int, start: int, stop: int, near: Array) -> int:
+def _cull(circles: Array, spans: Array, box: int, start: int, stop: int, near: Array) -> int:
     """List the boxes from `start` to `stop` not known to be apart from `box`, and count them."""
     x, y, radius = circles[0, box], circles[1, box], circles[2, box]
     count = 0
     for word in range(start, stop, _WORD):
+        span = spans[unsigned(word // _WORD)]
+        if span[0] > x + radius or span[1] < x - radius:
+            continue
         apart = -1 << (stop - word) if stop - word < _WORD else 0
         for step in range(_WORD // LANES):
             i = word + step * LANES
