@@ -20,7 +20,8 @@ from .window import Window
 
 _SHAPE, _NEW_SHAPE, _KERNEL, _STRIDE, _PADDING, _DILATION = range(6)  # the rows of `_axes`
 _RUN = 512
-_LOOK_UP = 256  # steps of a merge that take as long as looking up one key
+# The steps of a merge that take as long as looking up a key, and as trying a tap on one axis.
+_LOOK_UP, _REACH = 200, 4
 _RECENT = 2**15  # keys that are remembered, to spare the sort their repeats
 
 
@@ -56,7 +57,8 @@ def link_cells(new_cells: Array, cells: Array, mode: str, *rest: Any) -> None:
     same = mode == "submanifold"
     readers = inputs if same else _sort(new_cells, window.batch_size, window.new_shape, kind)
     threads = threads_for(-(-readers.count // _RUN), 2 * table.size)
-    if mode == "regular" and len(table) > _LOOK_UP * window.fan_out(False) * threads:
+    looking_up = _LOOK_UP * window.fan_out(False) + _REACH * sum(window.kernel_size)
+    if mode == "regular" and len(table) > looking_up * threads:
         table.fill(-1)
         reached = np.empty((3, max(window.kernel_size)), np.int64)
         sources = inputs.rows[: inputs.count]

@@ -198,11 +198,11 @@ def _nearest(
         for position in range(start, min(stop, ordered.counts[b])):
             query, centre = _query_at(ordered, b, position)
             found = search_near(walk, lists, forest, b, centre, (last + before) * margin, k)
-            row, lengths = indices[b, query], distances[b, query]
+            row, gaps = indices[b, query], distances[b, query]
             for slot in range(unsigned(found)):
-                row[slot], lengths[slot] = walk.index[0, slot], math.sqrt(walk.keys[0, slot])
+                row[slot], gaps[slot] = walk.index[0, slot], math.sqrt(walk.keys[0, slot])
             for slot in range(found, k):
-                row[slot], lengths[slot] = -1, math.inf
+                row[slot], gaps[slot] = -1, math.inf
             if found == k:
                 last, before = walk.keys[0, k - 1], last
 

@@ -22,6 +22,7 @@ from .walk_cpu import LISTED, Walk, box_distances, in_shell, merge, search, squa
 _NODES = 64  # within reach, besides those that k takes. Past this the walk is quicker.
 _GUESSES = 5
 _NARROWINGS = 8
+_SLACK = 64  # keys past the k-th, at most, that are left to rank: that compares all pairs
 _WIDER, _NARROWER = 4, 0.15  # not each other's inverse, so that no guess comes twice
 _SPARE = 2 * LANES  # for the last block's nodes
 _WORD = 2 * TILE
@@ -105,7 +106,7 @@ def _list_tiles(lists: Lists, forest: Forest, b: int, centre: Any, reach: float)
 def _write_keys(
     lists: Lists, tiles: int, forest: Forest, b: int, centre: Any, shell: Any, limit: float
 ) -> int:
-    """Write the keys of so many tiles and NaN for one more, and count those up to `limit`."""
+    """Write the keys of so many tiles, and count those up to `limit`."""
     xyz, origins, within = forest.xyz[b], forest.index[b, 0], 0
     for at in range(tiles):
         start, mask = lists.tiles[unsigned(at)] * TILE, 0
@@ -117,7 +118,7 @@ def _write_keys(
             store(lists.keys, at * TILE + step, keys)
             mask |= simd.bits(keys <= limit) << step
         within += simd.count_bits(mask)
-    for step in range(0, TILE, LANES):
+    for step in range(0, TILE, LANES):  # keys are read a whole word at a time
         store(lists.keys, tiles * TILE + step, math.nan)
     return within
 
@@ -155,7 +156,7 @@ def _narrow(keys: Array, size: int, limit: Any, within: int, k: int) -> Any:
 
     Each trial is interpolated, since a surface's points grow in step with the squared distance.
     """
-    real, enough = keys.dtype.type, k + max(k // 2, 2)
+    real, enough = keys.dtype.type, k + min(max(k // 2, 2), _SLACK)
     if within <= enough:
         return limit
     low, high = simd.splat(limit), simd.splat(real(0))

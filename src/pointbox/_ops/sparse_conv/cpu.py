@@ -179,6 +179,7 @@ def _list_block(
 def _add_tiles(
     sums: Array, lists: Array, count: int, features: Array, steps: Array, matrix: Array
 ) -> None:
+    """It splits the channels as `add_nonzero_products` does, so that both round alike."""
     depth, width = matrix.shape
     for first in range(0, depth, CHANNELS):
         channels, lines = steps[0, first : first + CHANNELS], steps[1, first:]

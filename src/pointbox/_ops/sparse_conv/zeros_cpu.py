@@ -23,9 +23,10 @@ _RUN = 1024
 def pays(features: Array, matrices: Array) -> bool:
     """Whether to skip. A weight that is not finite must meet the zeros too, and give NaN."""
     _, depth, columns = matrices.shape
-    if features.itemsize != 4 or depth % LANES or columns % WIDTH:
+    if features.itemsize != 4 or depth < 2 * LANES or depth % LANES or columns % WIDTH:
         return False
     sample = features[:: len(features) // _SAMPLES + 1] != 0
+    sample = sample[sample.any(1)]  # a row of zeros may be padding, which nothing reads
     few = np.count_nonzero(sample) < _MOST_NONZERO * sample.size
     return bool(few and np.isfinite(matrices).all())
 
