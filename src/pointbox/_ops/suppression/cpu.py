@@ -4,11 +4,11 @@ import numpy as np
 
 from ..._core.operator import Array
 from ..._geometry.cpu.boxes import MEASURES
-from ..._geometry.cpu.tiles import TILE, Tiles
+from ..._geometry.cpu.tiles import Tiles
 from ..._runtime.cpu import simd
-from ..._runtime.cpu.jit import Strided, kernel, length_of, optional
+from ..._runtime.cpu.jit import Strided, kernel, length_of, optional, signed
 from ..._runtime.cpu.threads import spread, threads_for
-from .greedy_cpu import NO_LABELS, Scene, allocate, arrange, decide, rank, strike_out
+from .greedy_cpu import NO_LABELS, Scene, allocate, arrange, challenge, is_undecided, rank, settle
 from .rules_cpu import suppress_by_rules as suppress_by_rules
 
 
@@ -62,17 +62,17 @@ def _suppress(
         solid = arrange(tiles, scene, boxes[b], length, threshold, measure)
         for slot in range(solid if len(labels) else 0):
             scene.labels[slot] = labels[b, tiles.index[0, slot]]
-        kept = 0
+        kept = waiting = signed(0)
         for position in range(length):
             if kept == keep.shape[1]:
                 break
             box = ranks[0, 1, position]
             slot = scene.slots[box]
             if slot >= 0 and threshold < 1:
-                if not scene.undecided[slot // TILE] >> (slot % TILE) & 1:
+                waiting = settle(scene, slot, measure, waiting)
+                if not is_undecided(scene, slot):
                     continue
-                decide(scene, slot)
-                strike_out(tiles, scene, solid, slot, threshold, measure)
+                waiting = challenge(tiles, scene, solid, slot, threshold, waiting)
             keep[b, kept] = box
             kept += 1
         count[b] = kept

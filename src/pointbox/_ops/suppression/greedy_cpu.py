@@ -7,6 +7,9 @@ boxes go into tiles whose bounds cover their reaches.
 
 The IoU is also at most the ratio of the sizes, so size is a fourth axis of those bounds. Boxes of
 very different widths go into different tiles, or a few wide ones would stretch them all.
+
+Most kept boxes have a rival or two, which would leave a vector nearly empty. So the pairs wait
+until there are enough of them, or until the turn of a rival comes.
 """
 
 from typing import Any, NamedTuple
@@ -42,8 +45,10 @@ from ..._runtime.cpu.simd import LANES, load, maximum, minimum, store
 _SLACK = 1e-4
 # Boxes share tiles if their widths are within this factor, as those of people and lorries are.
 _ALIKE = 32
-# Rows of `Scene.traits`.
-_REACH, _REACH_Z, _SIZE = range(3)
+# Fewer waiting pairs than this leave lanes idle. More would often spill into a second vector.
+_ENOUGH = LANES * 3 // 4
+_REACH, _REACH_Z, _SIZE, _THRESHOLD = range(4)  # rows of `Scene.traits`
+_TILES, _RIVALS, _KEEPERS = range(3)  # rows of `Scene.near`
 NO_LABELS = np.empty((0, 0), np.int64)
 
 
@@ -51,11 +56,11 @@ class Scene(NamedTuple):
     """Scratch space for one scene. A box's slot is its place in the tiles."""
 
     frames: Array  # by slot
-    traits: Array  # (3, slots): the reach across and along z, and the area or volume
+    traits: Array  # by slot, the reach across and along z and the size; by pair, the threshold
     labels: Array  # by slot, or empty
     undecided: Array  # by tile, with a bit for each slot
     slots: Array  # by box; -1 for an empty or non-finite one
-    near: Array  # (2, slots): the tiles near a box, and the boxes
+    near: Array  # the tiles near a box, and the two slots of each waiting pair
 
 
 def allocate(size: int, real: Any, labelled: bool) -> tuple[Tiles, Scene]:
@@ -63,11 +68,11 @@ def allocate(size: int, real: Any, labelled: bool) -> tuple[Tiles, Scene]:
     room = size + TILE
     scene = Scene(
         np.empty((room, FRAME)),
-        np.empty((3, room), real),
+        np.empty((4, room), real),
         np.empty(room if labelled else 0, np.int64),
         np.empty(room // TILE, np.int64),
         np.empty(size, np.int32),
-        np.empty((2, room + 256), np.int32),
+        np.empty((3, room + 256), np.int32),
     )
     return tiles_cpu.allocate(size, real, axes=4), scene
 
@@ -156,23 +161,30 @@ def _move_widest_last(tiles: Tiles, stop: int) -> int:
 
 
 @inline
-def decide(scene: Scene, slot: int) -> None:
+def is_undecided(scene: Scene, slot: int) -> bool:
+    return bool(scene.undecided[slot // TILE] >> (slot % TILE) & 1)
+
+
+@inline
+def _decide(scene: Scene, slot: int) -> None:
     scene.undecided[slot // TILE] &= ~(1 << (slot % TILE))
 
 
 @inline
-def strike_out(
-    tiles: Tiles, scene: Scene, count: int, slot: int, threshold: float, measure: int
-) -> None:
-    """Drop the undecided boxes that the box in `slot` suppresses."""
-    xyz, traits, near_tiles, near = tiles.xyz, scene.traits, scene.near[0], scene.near[1]
+def challenge(
+    tiles: Tiles, scene: Scene, count: int, slot: int, threshold: float, waiting: int
+) -> int:
+    """Keep the box in `slot`, and pair it with those it may suppress. Gives the pairs that wait."""
+    _decide(scene, slot)
+    store(scene.near, (_KEEPERS, waiting), slot)
+    store(scene.traits, (_THRESHOLD, waiting), threshold)
+    xyz, traits, near_tiles = tiles.xyz, scene.traits, scene.near[_TILES]
     x, y, z = xyz[0, slot], xyz[1, slot], xyz[2, slot]
     reach, reach_z, size = traits[_REACH, slot], traits[_REACH_Z, slot], traits[_SIZE, slot]
     real, ratio = xyz.dtype.type, threshold - _SLACK
     least, most = (size * ratio, size / ratio) if ratio > 0 else (0.0, np.inf)
     low = (x - reach, y - reach, z - reach_z, real(least))
     high = (x + reach, y + reach, z + reach_z, real(most))
-    found = 0
     for hit in range(tiles_cpu.search(tiles, count, low, high, near_tiles)):
         tile = near_tiles[hit]
         if not scene.undecided[tile]:
@@ -190,16 +202,29 @@ def strike_out(
             mask |= rivals << (step * LANES)
         mask &= scene.undecided[tile]
         while mask:
-            near[unsigned(found)] = tile * TILE + simd.lowest_bit(mask)
+            scene.near[_RIVALS, unsigned(waiting)] = tile * TILE + simd.lowest_bit(mask)
             mask &= mask - 1
-            found += 1
+            waiting += 1
+    store(scene.near, (_RIVALS, waiting), slot)  # fills the last vector, to no effect
+    return waiting
 
-    store(near, found, slot)  # fills the last vector, to no effect
-    box = repeat_frame(scene.frames, slot)
-    for start in range(0, found, LANES):
-        others = gather_frames(scene.frames, near, start, measure)
-        mask = simd.bits(measure_pairs(box, others, measure, xyz) > threshold)
-        mask &= (1 << min(LANES, found - start)) - 1
+
+@inline
+def settle(scene: Scene, slot: int, measure: int, waiting: int) -> int:
+    """Drop the suppressed rivals, if `slot` is a rival or enough wait. Gives the pairs left."""
+    frames, rivals, keepers = scene.frames, scene.near[_RIVALS], scene.near[_KEEPERS]
+    if not waiting or (waiting < _ENOUGH and not simd.bits(load(rivals, 0) == slot)):
+        return waiting
+    kept = gather_frames(frames, keepers, 0, measure)
+    thresholds = load(scene.traits, (_THRESHOLD, 0))
+    for start in range(0, waiting, LANES):
+        if start == LANES:  # from here on, all pairs are those of the last kept box
+            kept = repeat_frame(frames, keepers[LANES - 1])
+            thresholds = simd.splat(scene.traits[_THRESHOLD, LANES - 1])
+        others = gather_frames(frames, rivals, start, measure)
+        mask = simd.bits(measure_pairs(kept, others, measure, scene.traits) > thresholds)
+        mask &= (1 << min(LANES, waiting - start)) - 1
         while mask:
-            decide(scene, near[start + simd.lowest_bit(mask)])
+            _decide(scene, rivals[start + simd.lowest_bit(mask)])
             mask &= mask - 1
+    return 0

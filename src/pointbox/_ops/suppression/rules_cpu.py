@@ -12,11 +12,11 @@ import numpy as np
 
 from ..._core.operator import Array
 from ..._geometry.cpu.boxes import MEASURES
-from ..._geometry.cpu.tiles import TILE, Tiles
+from ..._geometry.cpu.tiles import Tiles
 from ..._runtime.cpu import simd
-from ..._runtime.cpu.jit import Strided, helper, inline, kernel, length_of, optional
+from ..._runtime.cpu.jit import Strided, helper, inline, kernel, length_of, optional, signed
 from ..._runtime.cpu.threads import spread, threads_for
-from .greedy_cpu import NO_LABELS, Scene, allocate, arrange, decide, rank, strike_out
+from .greedy_cpu import NO_LABELS, Scene, allocate, arrange, challenge, is_undecided, rank, settle
 
 _FURTHEST = 2.0**52  # cells from the origin; any beyond count as that one
 
@@ -128,16 +128,16 @@ def _by_overlap(
         solid = arrange(tiles, scene, ranked, size, lowest, measure)
         for slot in range(solid if len(labels) else 0):
             scene.labels[slot] = queue.labels[tiles.index[0, slot]]
-        count[b] = 0
+        count[b] = waiting = signed(0)
         for place in range(size):
             if count[b] == keep.shape[1]:
                 break
             slot, threshold = scene.slots[place], _threshold(rules, queue.labels[place])
             if slot >= 0 and threshold < 1:
-                if not scene.undecided[slot // TILE] >> (slot % TILE) & 1:
+                waiting = settle(scene, slot, measure, waiting)
+                if not is_undecided(scene, slot):
                     continue
-                decide(scene, slot)
-                strike_out(tiles, scene, solid, slot, threshold, measure)
+                waiting = challenge(tiles, scene, solid, slot, threshold, waiting)
             keep[b, count[b]] = queue.order[place]
             count[b] += 1
 
