@@ -32,7 +32,7 @@ def _suits_its_backend(item):
 @pytest.fixture(autouse=True)
 def _no_earlier_plans():
     """A plan from another test would go round whatever this one patches."""
-    if plans := sys.modules.get("pointbox._frameworks.torch_plans"):
+    if plans := sys.modules.get("pointbox._frameworks.torch.replay.calls"):
         plans.forget()
 
 

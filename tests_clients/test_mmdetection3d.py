@@ -11,7 +11,7 @@ import pointbox.compat
 from benchmarks import data
 from benchmarks.detectors import make_batch
 from pointbox.compat import mmcv as drop_ins
-from pointbox.compat._mmcv.hooks import _WRAPPERS
+from pointbox.compat._activation.libraries.mmcv import _WRAPPERS
 
 pointbox.compat.activate("mmcv")
 

@@ -3,4 +3,4 @@
 ``torch.export.load`` needs that for a program that uses them.
 """
 
-from ._frameworks import torch as _adapter  # noqa: F401
+from ._frameworks.torch import adapter as _adapter  # noqa: F401

@@ -35,7 +35,10 @@ def test_mmcvs_wrappers_are_replaced_before_anything_binds_them(write, python):
         print(knn.__module__, mmcv._ext.knn_forward.__module__)
         """,
     )
-    assert python("script.py") == "pointbox.compat._mmcv.points pointbox.compat._mmcv.native"
+    assert (
+        python("script.py")
+        == "pointbox.compat._mmcv.ops.points pointbox.compat._mmcv.extension.native"
+    )
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from backends import require
 torch = require("torch")
 
 from pointbox.compat import mmcv as ops  # noqa: E402
-from pointbox.compat._mmcv import native  # noqa: E402
+from pointbox.compat._mmcv.extension import native  # noqa: E402
 
 
 @pytest.fixture(params=["cpu", *["cuda"] * torch.cuda.is_available()])

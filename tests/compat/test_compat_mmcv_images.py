@@ -8,7 +8,7 @@ from backends import require
 
 torch = require("torch")
 
-from pointbox.compat._mmcv import assign_score, deform_conv, roi_align  # noqa: E402
+from pointbox.compat._mmcv.extension import assign_score, deform_conv, roi_align  # noqa: E402
 
 close = torch.testing.assert_close
 

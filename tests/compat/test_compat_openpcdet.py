@@ -9,7 +9,7 @@ from backends import require
 
 torch = require("torch")
 
-from pointbox.compat._openpcdet import batch, iou3d_nms, membership, stack  # noqa: E402
+from pointbox.compat._openpcdet.extension import batch, iou3d_nms, membership, stack  # noqa: E402
 
 
 @pytest.fixture(params=["cpu", *["cuda"] * torch.cuda.is_available()])

@@ -11,7 +11,7 @@ from backends import require
 
 torch = require("torch")
 
-from pointbox.compat._openpcdet import groups, vector_pool, voxel_query  # noqa: E402
+from pointbox.compat._openpcdet.extension import groups, vector_pool, voxel_query  # noqa: E402
 
 SIZES, COUNTS = np.int32([70, 0, 50]), np.int32([6, 1, 5])
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 REGISTER = """
-import pointbox.compat._activation as activation
+import pointbox.compat._activation.switch as activation
 from pointbox.compat import activate
 activation.CLIENTS.update(toy="toy_hooks", user="user_hooks")
 """
@@ -24,7 +24,7 @@ def toys(write):
     write(
         "toy_hooks.py",
         """
-        from pointbox.compat._importing import Hooks, Package, copy_from
+        from pointbox.compat._activation.importing import Hooks, Package, copy_from
         modules = {
             "toy_box.layers.conv": copy_from("math", "sqrt"),
             "toy_box.utils": copy_from("math", "floor"),
@@ -36,7 +36,7 @@ def toys(write):
     write(
         "user_hooks.py",
         """
-        from pointbox.compat._importing import Hooks
+        from pointbox.compat._activation.importing import Hooks
         HOOKS = Hooks(stand_ins={"pcdet.version": lambda module: None}, needs=["toy"])
         """,
     )

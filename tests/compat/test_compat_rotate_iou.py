@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scenes import proposals
 
-from pointbox.compat._rotate_iou import rotate_iou_gpu_eval
+from pointbox.compat._shared.rotate_iou import rotate_iou_gpu_eval
 
 
 def flat(boxes):
@@ -50,4 +50,4 @@ def test_the_clients_module_never_runs(write, python, client, module):
     write(f"{module.replace('.', '/')}.py", "raise RuntimeError('no driver')")
     write("score.py", f"import {module} as m; print(m.rotate_iou_gpu_eval.__module__)")
     printed = python("-m", "pointbox", "run", "--compat", client, "score.py")
-    assert printed == "pointbox.compat._rotate_iou"
+    assert printed == "pointbox.compat._shared.rotate_iou"

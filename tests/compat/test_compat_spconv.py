@@ -24,7 +24,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from pointbox.compat import spconv
-from pointbox.compat._mmcv import sparse as mmcv
+from pointbox.compat._mmcv.extension import sparse as mmcv
 from pointbox.compat._spconv.shuffling import shuffle_levels
 
 on_gpu = pytest.mark.skipif(not has_gpu(), reason="PyTorch finds no GPU")

@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose
 torch = require("torch")
 
 from pointbox.compat import mmcv as ops
-from pointbox.compat._mmcv import native
-from pointbox.compat._openpcdet import roiaware
+from pointbox.compat._mmcv.extension import native
+from pointbox.compat._openpcdet.extension import roiaware
 
 SIZE, BOUNDS = [1, 0.5, 2], [0, 0, 0, 3, 2, 4]
 POINTS = [[2.5, 0.7, 1, 7], [9, 0, 0, 8], [0.5, 1.7, 3, 9], [2.1, 0.6, 0, 10], [2.2, 0.9, 0, 11]]

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the stand-in to
 
 SCRIPT = """
 import sys, warnings, torch
-from pointbox.compat._activation import install
+from pointbox.compat._activation.switch import install
 install("toy_hooks", named=True)
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
@@ -25,7 +25,7 @@ def machine(write, python, tmp_path, monkeypatch):
     write(
         "toy_hooks.py",
         """
-        from pointbox.compat._importing import Hooks, Package, copy_from
+        from pointbox.compat._activation.importing import Hooks, Package, copy_from
         HOOKS = Hooks(
             patches={"toy.wrapper": copy_from("math", "floor")},
             stand_ins=dict.fromkeys(["toy._ext", "toy._other"], copy_from("math", "sqrt")),

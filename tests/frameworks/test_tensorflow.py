@@ -221,7 +221,7 @@ def test_the_path_of_gpu_tensors_shares_their_memory(dtype):
         mock.patch("torch.cuda.synchronize") as waits,
         mock.patch("pointbox._frameworks.tensorflow._gpu_of", return_value="cpu"),
     ):
-        from pointbox._frameworks import _torch_bridge as bridge
+        from pointbox._frameworks.torch import bridge
 
         with mock.patch.object(bridge, "run", wraps=bridge.run) as run:
             got = pointbox.roipoint_pool3d(*tensors, 4, lengths=30)

@@ -86,7 +86,7 @@ def test_opcheck(dispatched, name):
 def test_plain_tensors_skip_the_dispatcher():
     given = inputs(grad=True)
     given = given._replace(boxes=torch.nn.Parameter(given.boxes))
-    with mock.patch("pointbox._frameworks.torch_library.call") as call:
+    with mock.patch("pointbox._frameworks.torch.library.call") as call:
         with_gradients(model(*given), given)
     call.assert_not_called()
 

@@ -164,7 +164,7 @@ def test_a_lane_for_each_query(triton_ops, monkeypatch):
 @pytest.mark.needs("torch")
 @pytest.mark.parametrize(("width", "k"), [(64, 16), (70, 37), large(0, 2)])
 def test_stacked_grouping_stays_within_each_cloud(ops, width, k):
-    from pointbox.compat._openpcdet.stack import group_points_wrapper
+    from pointbox.compat._openpcdet.extension.stack import group_points_wrapper
     from pointbox.compat.mmcv import grouping_operation
 
     rows, sizes, counts = features(9, width), np.int32([4, 0, 5]), np.int32([2, 1, 2])

@@ -19,7 +19,7 @@ if not has_gpu():
 
 import torch
 
-from pointbox._frameworks import torch as adapter
+from pointbox._frameworks.torch import execution
 
 every_kernel = pytest.mark.parametrize("name", ONE_FOR_EACH_KERNEL)
 both_sizes = pytest.mark.parametrize("sizes", [(24, 6), (4800, 320)], ids=["small", "large"])
@@ -58,7 +58,7 @@ def working_memory(function, *given):
 
 
 def test_cuda_tensors_get_the_triton_kernels():
-    assert adapter.backend_of(cuda([0.0])) == "gpu"
+    assert execution.backend_of(cuda([0.0])) == "gpu"
 
 
 @every_kernel
@@ -150,7 +150,7 @@ def test_cuda_new_sizes_compile_nothing(name, monkeypatch):
 
     launched, compiled = [], []
     monkeypatch.setattr(Kernel, "__call__", launch)
-    monkeypatch.setattr("pointbox._frameworks.torch_plans.call", lambda f, a, k: f(*a, **k))
+    monkeypatch.setattr("pointbox._frameworks.torch.replay.calls.call", lambda f, a, k: f(*a, **k))
     run(name, changed(arguments(name, 4801, 321), cuda))
     monkeypatch.setattr(
         knobs.runtime, "jit_post_compile_hook", lambda **call: compiled.append(call["repr"])
@@ -224,8 +224,8 @@ def test_cuda_suppresses_200000_boxes_in_500_megabytes():
 def test_cuda_without_triton_warns_once_and_runs_the_portable_code(monkeypatch, request):
     points = scan(100)
     monkeypatch.setitem(sys.modules, "triton.runtime", None)
-    adapter._triton_works.cache_clear()
-    request.addfinalizer(adapter._triton_works.cache_clear)
+    execution._triton_works.cache_clear()
+    request.addfinalizer(execution._triton_works.cache_clear)
     with pytest.warns(RuntimeWarning, match=r"portable.*triton\.runtime.*apt install") as caught:
         results = [pointbox.furthest_point_sample(cuda(points), 9) for _ in range(2)]
     assert sum("pointbox" in str(warning.message) for warning in caught) == 1

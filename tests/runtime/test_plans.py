@@ -17,8 +17,8 @@ from torch._subclasses import FakeTensorMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from pointbox._core.call import Call
-from pointbox._frameworks import torch_guards, torch_plans
-from pointbox._runtime.gpu import plans
+from pointbox._frameworks.torch.replay import calls, guards
+from pointbox._frameworks.torch.replay import recorder as plans
 from pointbox.compat import mmcv
 
 on_gpu = pytest.mark.skipif(not has_gpu(), reason="PyTorch finds no GPU")
@@ -26,7 +26,7 @@ on_gpu = pytest.mark.skipif(not has_gpu(), reason="PyTorch finds no GPU")
 
 @pytest.fixture(autouse=True)
 def _record_early(monkeypatch):
-    monkeypatch.setattr(torch_plans, "_UNRECORDED_CALLS", 2)
+    monkeypatch.setattr(calls, "_UNRECORDED_CALLS", 2)
 
 
 def copy(source, target):
@@ -80,9 +80,7 @@ def test_a_call_that_does_more_gets_no_plan(function):
 
 def test_a_guard_passes_only_calls_like_its_own():
     a, b = torch.zeros(2, 3), torch.zeros(3, dtype=torch.int32)
-    attempt = torch_guards.guarded(
-        lambda *addresses: addresses, (a, 1, (1, 2)), {"b": b, "c": None}
-    )
+    attempt = guards.guarded(lambda *addresses: addresses, (a, 1, (1, 2)), {"b": b, "c": None})
 
     def passes(a=a, number=1, sizes=(1, 2), **options):
         return attempt((a, number, sizes), {"b": b, "c": None} | options) is not None
@@ -114,7 +112,7 @@ def test_a_guard_passes_only_calls_like_its_own():
 def test_a_guard_leaves_gradients_to_autograd():
     weights = torch.nn.Parameter(torch.zeros(3))
     with torch.no_grad():
-        attempt = torch_guards.guarded(lambda address: address, (weights,), {})
+        attempt = guards.guarded(lambda address: address, (weights,), {})
         assert attempt((weights,), {})
     assert attempt((weights,), {}) is None
 
@@ -159,7 +157,7 @@ def test_a_drop_ins_copies_as_kernels_equal_pytorchs():
     torch.manual_seed(0)
     points, features = torch.rand(1, 16, 3).repeat(1, 2, 1), torch.rand(1, 9, 32)
     BACKENDS["interpreter"].prepare()
-    with BACKENDS["interpreter"].context(), mock.patch("pointbox.compat._copies.RECORDER"):
+    with BACKENDS["interpreter"].context(), mock.patch("pointbox.compat._shared.copies.RECORDER"):
         got = [*pointnet_layers(points, features)]
     torch.testing.assert_close(got, [*pointnet_layers(points, features)], check_stride=True)
 
@@ -199,16 +197,16 @@ def test_cuda_calls_in_a_fixed_order_are_expected_and_others_are_right(compiled)
     with torch.no_grad():
         for rows in [2, 3, 4] * 6 + [3, 3, 2, 4, 4, 5] + [2, 3, 4] * 2:
             assert torch.equal(iou(a[:rows], b), wanted[:rows])
-        with mock.patch.object(torch_plans, "_PLANS", None):
+        with mock.patch.object(calls, "_PLANS", None):
             assert all(torch.equal(iou(a[:rows], b), wanted[:rows]) for rows in (2, 3, 4))
 
 
 @on_gpu
 def test_cuda_plans_are_bounded(monkeypatch):
-    monkeypatch.setattr(torch_plans, "_MOST_PLANS", 8)
+    monkeypatch.setattr(calls, "_MOST_PLANS", 8)
     for size in range(1, 40):
         pointbox.boxes_iou_bev(*torch.ones(2, size, 7, device="cuda"))
-        assert len(torch_plans._PLANS) <= 8
+        assert len(calls._PLANS) <= 8
 
 
 @on_gpu

@@ -28,7 +28,7 @@ def test_the_extras_ask_for_the_same_versions():
 @pytest.mark.parametrize(
     ("name", "old", "adapter"),
     [
-        ("torch", "2.3.1", "torch_state"),
+        ("torch", "2.3.1", "torch.state"),
         ("jax", "0.7.1", "jax"),
         ("tensorflow", "2.19.0", "tensorflow"),
     ],
@@ -64,12 +64,12 @@ def test_an_old_card_or_triton_warns_once_and_gets_portable_code(
 ):
     monkeypatch.setattr(require("triton"), "__version__", triton)
     monkeypatch.setattr(require("torch").cuda, "get_device_capability", lambda gpu: card)
-    adapter = import_module("pointbox._frameworks.torch")
-    adapter._triton_works.cache_clear()
-    request.addfinalizer(adapter._triton_works.cache_clear)
+    execution = import_module("pointbox._frameworks.torch.execution")
+    execution._triton_works.cache_clear()
+    request.addfinalizer(execution._triton_works.cache_clear)
     tensor = SimpleNamespace(is_cuda=True, is_cpu=False, get_device=lambda: 0)
     with pytest.warns(RuntimeWarning, match=cause) as caught:
-        chosen = [adapter.backend_of(tensor) for _ in range(2)]
+        chosen = [execution.backend_of(tensor) for _ in range(2)]
     assert (chosen, len(caught)) == (["portable", "portable"], 1)
 
 

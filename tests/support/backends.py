@@ -200,7 +200,7 @@ class Interpreter(Torch):
     def context(self):
         with (
             super().context(),
-            mock.patch("pointbox._frameworks.torch.backend_of", return_value="gpu"),
+            mock.patch("pointbox._frameworks.torch.execution.backend_of", return_value="gpu"),
             np.errstate(all="ignore"),  # the interpreter computes with NumPy
             _quick_interpreter(),
         ):

@@ -128,7 +128,7 @@ def flat_batches(given):
 @calls
 def pairs(given):
     flat = {} if given.lengths is None else {"offsets": [0, 5000], "query_offsets": [0, 5000]}
-    with mock.patch("pointbox._frameworks.torch.length", return_value=9):
+    with mock.patch("pointbox._frameworks.torch.adapter.length", return_value=9):
         pointbox.radius_pairs(given.points[0], given.points[0], 1.0, **flat)
 
 
@@ -161,7 +161,7 @@ def gathering(given):
 
 @calls
 def copies(given):
-    with mock.patch("pointbox.compat._copies.RECORDER"):
+    with mock.patch("pointbox.compat._shared.copies.RECORDER"):
         drop_ins.furthest_point_sample(given.points[:, :1000], 10)
 
 
@@ -178,7 +178,7 @@ def voxels(given):
     bounds, flat = (0, 0, 0, 4, 4, 4), {} if given.lengths is None else {"offsets": [0, 20000]}
     pointbox.hard_voxelize_padded(given.points[0].repeat(4, 1), 1, bounds, 5, 9, **flat)
     pointbox.voxelize_padded(given.points, 1, bounds, 9, lengths=given.lengths)
-    with mock.patch("pointbox._frameworks.torch.length", return_value=0):
+    with mock.patch("pointbox._frameworks.torch.adapter.length", return_value=0):
         pointbox.voxelize(given.points, 1, bounds, order="sorted", lengths=given.lengths)
 
 
@@ -195,7 +195,7 @@ def sparse(given):
     cells, exact = torch.zeros(9, 4, dtype=torch.int32), given.points.dtype == torch.float64
     shape = (5000 if exact else 50,) * 3  # the larger takes several levels
     halved = pointbox.kernel_map(cells, shape, 3, stride=2, max_cells=9)
-    with mock.patch("pointbox._frameworks.torch.length", return_value=9):
+    with mock.patch("pointbox._frameworks.torch.adapter.length", return_value=9):
         pointbox.kernel_map(cells[:, :3], shape[:2], 2, stride=2, mode="transposed")
     near = pointbox.kernel_map(cells, shape, 3, mode="submanifold")
     features = given.points.new_zeros(9, 64, requires_grad=True)
@@ -257,7 +257,7 @@ def main():
         # First, since the kernels' modules read it as they are imported.
         mock.patch("torch.version.hip", "6" if target.backend == "hip" else None),
         mock.patch.object(Kernel, "__call__", launch),
-        mock.patch("pointbox._frameworks.torch.backend_of", return_value="gpu"),
+        mock.patch("pointbox._frameworks.torch.execution.backend_of", return_value="gpu"),
         mock.patch("pointbox._ops.sparse_conv.gpu._has_tf32", return_value=chosen.target in TF32),
     ):
         for given in inputs:

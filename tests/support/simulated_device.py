@@ -13,7 +13,7 @@ from backends import BACKENDS, Torch
 from torch.utils._pytree import tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from pointbox._frameworks import torch as adapter
+from pointbox._frameworks.torch import autograd
 
 _setup_privateuseone_for_python_backend("mlu")
 aten = torch.ops.aten
@@ -77,7 +77,7 @@ for _function in (aten.empty.memory_format, aten.empty_strided.default, aten.ara
     _LIBRARY.impl(_function, _factory(_function), "PrivateUse1")
 
 # A real device's tensors are plain ones, and only the simulation needs a subclass.
-adapter.PLAIN_TENSORS |= {OnDevice}
+autograd.PLAIN_TENSORS |= {OnDevice}
 
 
 class Simulated(Torch):

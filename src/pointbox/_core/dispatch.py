@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -11,29 +11,6 @@ from .._frameworks import numpy as numpy
 from .framework import Framework
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-
-
-class Known:
-    """A call that has a plan. `attempt` gives the result of one like it, and None for any other."""
-
-    def __init__(self, attempt: Callable[[Sequence[Any], dict[str, Any]], Any]) -> None:
-        self.attempt = attempt
-        self.following = self  # what came next last time: a model repeats its calls in one order
-
-
-LATEST: dict[Callable[..., Any], Known] = {}
-"""Each function's latest call with a plan."""
-
-
-def replay(function: Callable[..., Any], arguments: Sequence[Any], options: dict[str, Any]) -> Any:
-    """The result of the call, if it is the one that is expected next. Otherwise None."""
-    if (latest := LATEST.get(function)) is None:
-        return None
-    expected = latest.following
-    result = expected.attempt(arguments, options)
-    if result is not None:
-        LATEST[function] = expected
-    return result
 
 
 def planned(function: _Function) -> _Function:
@@ -47,16 +24,18 @@ def planned(function: _Function) -> _Function:
         on_gpu = arguments and getattr(arguments[0], "is_cuda", False) and "torch" in sys.modules
         if not on_gpu or sys.modules["torch"].compiler.is_dynamo_compiling():
             return function(*arguments, **options)
-        result = replay(function, arguments, options)  # TensorFlow's AutoGraph cannot read `:=`
-        if result is not None:
-            return result
-        import pointbox._frameworks.torch_plans as plans
-
-        return plans.call(function, arguments, options)
+        return _replayer()(function, arguments, options)
 
     # torch.compile keeps what it compiled, and counts its recompiles, by code object.
     call.__code__ = call.__code__.replace(co_name=function.__name__)  # type: ignore[attr-defined]
     return cast(_Function, call)
+
+
+@cache
+def _replayer() -> Callable[[Callable[..., Any], Sequence[Any], dict[str, Any]], Any]:
+    from .._frameworks.torch.replay.calls import call
+
+    return call
 
 
 def framework_of(value: Any) -> Framework:
@@ -64,7 +43,7 @@ def framework_of(value: Any) -> Framework:
     if type(value) is np.ndarray:
         return numpy
     if _is(value, "torch", "Tensor"):
-        import pointbox._frameworks.torch as torch  # a microsecond quicker than `from`
+        import pointbox._frameworks.torch.adapter as torch  # a microsecond quicker than `from`
 
         return torch
     if isinstance(value, (list, tuple, int)):  # spares torch.compile a look into other frameworks

@@ -6,8 +6,8 @@ from typing import Any
 import cupy
 
 from .._core.operator import Array, Backend, Operator
-from . import _torch_bridge as bridge
 from . import numpy
+from .torch import bridge
 
 NAME = "CuPy"
 xp = cupy

@@ -77,9 +77,9 @@ def upload(values: Array, like: Array) -> Array:
 def backend_of(array: Array) -> Backend:
     if all(device.platform == "cpu" for device in array.devices()):
         return numpy.backend_of(array)
-    from . import _torch_bridge
+    from .torch import bridge
 
-    return _torch_bridge.backend_of()
+    return bridge.backend_of()
 
 
 def run(operator: Operator, *arguments: Any) -> Any:
@@ -213,7 +213,7 @@ def _callback(
     if kind == 1:  # DLPack's number for a CPU
         with subnormals():
             return fill(np, numpy.fill, np.asarray)
-    from . import _torch_bridge as bridge
+    from .torch import bridge
 
     with bridge.stream(context.stream, gpu):
         fill(bridge.torch, bridge.fill, lambda buffer: bridge.borrow(buffer, dtype(buffer), gpu))

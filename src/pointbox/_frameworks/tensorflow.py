@@ -62,9 +62,9 @@ def upload(values: Array, like: Array) -> Array:
 def backend_of(array: Array) -> Backend:
     if _gpu_of(array) is None:
         return numpy.backend_of(array)
-    from . import _torch_bridge
+    from .torch import bridge
 
-    return _torch_bridge.backend_of()
+    return bridge.backend_of()
 
 
 def run(operator: Operator, *arguments: Any) -> Sequence[Array]:
@@ -236,7 +236,7 @@ def _from_numpy(array: Array) -> Array:
 
 def _execute_on_gpu(operator: Operator, arguments: Sequence[Any], gpu: int) -> Sequence[Array]:
     """TensorFlow does not expose its stream, so wait for the GPU before and after."""
-    from . import _torch_bridge as bridge
+    from .torch import bridge
 
     def borrow(tensor: Array) -> Array:
         if _gpu_of(tensor) != gpu:  # as are constants, and int32 tensors wherever they are placed

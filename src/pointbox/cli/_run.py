@@ -9,7 +9,7 @@ import os
 import subprocess
 import sys
 
-from ..compat._activation import CLIENTS, activate_in_children, keep_children_on_cpu
+from ..compat._activation.switch import CLIENTS, activate_in_children, keep_children_on_cpu
 from ._errors import UserError
 
 

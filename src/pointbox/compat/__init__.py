@@ -4,6 +4,6 @@
 directly, with its signatures, and works without that library.
 """
 
-from ._activation import activate
+from ._activation.switch import activate
 
 __all__ = ["activate"]

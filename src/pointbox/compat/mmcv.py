@@ -3,16 +3,16 @@
 They take PyTorch tensors on any device, and need no mmcv.
 """
 
-from ._mmcv.focal_loss import SigmoidFocalLoss, sigmoid_focal_loss
 from ._mmcv.layers import GroupAll, PointsSampler, QueryAndGroup
-from ._mmcv.membership import (
+from ._mmcv.ops.focal_loss import SigmoidFocalLoss, sigmoid_focal_loss
+from ._mmcv.ops.membership import (
     RoIAwarePool3d,
     RoIPointPool3d,
     points_in_boxes_all,
     points_in_boxes_cpu,
     points_in_boxes_part,
 )
-from ._mmcv.overlap import (
+from ._mmcv.ops.overlap import (
     box_iou_rotated,
     boxes_iou3d,
     boxes_iou_bev,
@@ -20,7 +20,7 @@ from ._mmcv.overlap import (
     diff_iou_rotated_2d,
     diff_iou_rotated_3d,
 )
-from ._mmcv.points import (
+from ._mmcv.ops.points import (
     ball_query,
     furthest_point_sample,
     furthest_point_sample_with_dist,
@@ -30,8 +30,8 @@ from ._mmcv.points import (
     three_interpolate,
     three_nn,
 )
-from ._mmcv.suppression import nms, nms3d, nms3d_normal, nms_bev, nms_normal_bev, nms_rotated
-from ._mmcv.voxels import DynamicScatter, Voxelization, dynamic_scatter, voxelization
+from ._mmcv.ops.suppression import nms, nms3d, nms3d_normal, nms_bev, nms_normal_bev, nms_rotated
+from ._mmcv.ops.voxels import DynamicScatter, Voxelization, dynamic_scatter, voxelization
 
 __all__ = [
     "DynamicScatter",

@@ -12,7 +12,7 @@ from torch import Tensor
 
 import pointbox
 
-from .._core import checks
+from ._shared import checks
 
 __all__ = [
     "scatter",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from .._core.operator import Array
 from .._geometry.portable.overlap import PAIR_COST, measure_pairs, size_of
-from .._ops.overlap.variants_portable import measure_variant
+from .._ops.overlap.portable.variants import measure_variant
 from .._ops.suppression.portable import best_first, limits_of, reach_of
 from . import _xp as xp
 from ._loops import each_scene, in_blocks, loop

@@ -13,7 +13,7 @@ import torch
 from onnxscript import evaluator, opset18
 
 from .._core.operator import OPERATORS, Operator
-from .._frameworks import torch as _adapter  # noqa: F401  # it registers the operators
+from .._frameworks.torch import adapter as _adapter  # noqa: F401  # it registers the operators
 from . import _boxes, _gathering, _neighbours, _pooling, _sampling, _sparse, _voxels
 from . import _xp as xp
 from ._graph import Value, recording

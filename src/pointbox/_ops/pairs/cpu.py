@@ -15,7 +15,7 @@ from ..._runtime.cpu.jit import Strided, kernel, unsigned
 from ..._runtime.cpu.simd import LANES
 from ..._runtime.cpu.threads import spread, threads_for
 from ..neighbours.cpu import QUERIES_WORTH_A_SORT, shell_of
-from ..neighbours.walk_cpu import squared_distances
+from ..neighbours.cpu.walk import squared_distances
 from . import portable
 
 _QUERIES = 64  # in a job

@@ -13,7 +13,7 @@ from ..._geometry.gpu.listing import list_all, list_first, shift
 from ..._geometry.gpu.tiles import make_tiles, tree_of
 from ..._primitives.gpu.batches import extent_of
 from ..._runtime.gpu.jit import Kernel
-from ..neighbours.queries_gpu import flat, holds, load_query, meets, padded
+from ..neighbours.gpu.queries import flat, holds, load_query, meets, padded
 
 _RANKED = tl.constexpr(2048)  # the most points of a ball that are ordered by counting
 _NONE = tl.constexpr(2**31 - 1)

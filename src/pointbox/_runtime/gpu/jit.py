@@ -10,7 +10,7 @@ import torch
 import triton
 import triton.language as tl
 
-from .plans import RECORDER, current_device, current_stream
+from .launches import RECORDER, current_device, current_stream
 
 
 class _Compiled(NamedTuple):

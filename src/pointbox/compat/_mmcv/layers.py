@@ -7,10 +7,8 @@ from torch import Tensor, nn
 
 import pointbox
 
-from ..._core import checks
-from ..._core.dispatch import planned
-from .. import _pointnet
-from .points import furthest_point_sample, furthest_point_sample_with_dist
+from .._shared import checks, planned, pointnet
+from .ops.points import furthest_point_sample, furthest_point_sample_with_dist
 
 _SPACES = {"D-FPS": ("xyz",), "F-FPS": ("features",), "FS": ("features", "xyz")}
 
@@ -113,20 +111,20 @@ class QueryAndGroup(nn.Module):
         The result is in PyTorch's channels-last memory format, which convolutions read in place.
         """
         if self.max_radius is None:
-            _pointnet.expect("points_xyz", points_xyz, "B", "N", "C")
-            indices = _pointnet.search(points_xyz, center_xyz, self.sample_num)[0].clamp_min_(0)
+            pointnet.expect("points_xyz", points_xyz, "B", "N", "C")
+            indices = pointnet.search(points_xyz, center_xyz, self.sample_num)[0].clamp_min_(0)
         else:
             ball = (self.max_radius, self.sample_num, self.min_radius)
             if not (self.uniform_sample or self.return_grouped_xyz or self.return_grouped_idx):
                 return _ball_groups(points_xyz, center_xyz, features, *ball, *self._options())
-            _pointnet.expect("points_xyz", points_xyz, "B", "N", 3)
-            indices = _pointnet.ball(points_xyz, center_xyz, *ball, wide=True)
+            pointnet.expect("points_xyz", points_xyz, "B", "N", 3)
+            indices = pointnet.ball(points_xyz, center_xyz, *ball, wide=True)
         if self.uniform_sample:
             indices, distinct = _spread_evenly(indices)
 
         results = [_groups(points_xyz, center_xyz, features, indices, *self._options())]
         if self.return_grouped_xyz:
-            results.append(_pointnet.gather(points_xyz.mT, indices))
+            results.append(pointnet.gather(points_xyz.mT, indices))
         if self.return_unique_cnt:
             results.append(distinct.float().cpu())
         if self.return_grouped_idx:
@@ -148,8 +146,8 @@ def _ball_groups(
     use_xyz: bool,
     scale: float,
 ) -> Tensor:
-    _pointnet.expect("points_xyz", xyz, "B", "N", 3)
-    indices = _pointnet.ball(xyz, centres, radius, count, inner, wide=True)
+    pointnet.expect("points_xyz", xyz, "B", "N", 3)
+    indices = pointnet.ball(xyz, centres, radius, count, inner, wide=True)
     return _groups(xyz, centres, features, indices, use_xyz, scale)
 
 
@@ -166,7 +164,7 @@ def _groups(
     if not use_xyz:
         if features is None:
             raise ValueError("Without `use_xyz`, `features` are needed, got None.")
-        return _pointnet.gather_view(features, indices)
+        return pointnet.gather_view(features, indices)
     if xyz.shape[2] != 3:  # DGCNN's points are features
         groups = pointbox.gather_points(xyz, indices) - centres.unsqueeze(2)
         if rows is not None:
@@ -174,7 +172,7 @@ def _groups(
     else:
         groups = pointbox.group_points(xyz, centres, indices, rows, scale=scale)
         dtype = xyz.dtype if rows is None else torch.promote_types(xyz.dtype, rows.dtype)
-        groups = _pointnet.cast(groups, dtype)
+        groups = pointnet.cast(groups, dtype)
     return groups.movedim(3, 1)
 
 

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..._core import checks
-from ..._frameworks.torch import run
+from ..._frameworks.torch.adapter import run
 from ..._ops.kernel_maps.spec import per_axis, reverse_table
 from ..._ops.sparse_conv.spec import convolve_rows, convolve_rows_normalized, convolve_rows_residual
+from .._shared import checks
 from .layer import ConvAlgo, WindowLayer, spoiled
 from .tensor import SparseConvTensor
 

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..._core import checks
 from ..._ops.kernel_maps.spec import KernelMap, build_map, per_axis
 from ..._ops.kernel_maps.window import Window, centred, regular_shape, transposed_shape
+from .._shared import checks
 from .tensor import IndiceData, SparseConvTensor
 
 

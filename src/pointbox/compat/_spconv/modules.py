@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..._core import checks
+from .._shared import checks
 from .conv import SparseConvolution
 from .fusion import fusable, run_residual
 from .layer import SparseModule

@@ -9,7 +9,7 @@ from torch import Tensor
 
 import pointbox
 
-from ..._core.operator import Array
+from .._shared import Array
 
 
 class _Generator:

@@ -34,7 +34,7 @@ class _Trigger:
         self._waiting = [entry for entry in self._waiting if entry[1] not in sources]
         if find_spec("pointbox") is None:  # a Python of another environment
             return []
-        from pointbox.compat._activation import install
+        from pointbox.compat._activation.switch import install
 
         return [install(source, source in named) for source in sorted(sources)]
 

@@ -3,8 +3,8 @@
 Open3D need not be installed. `pointbox.compat.open3d.tf` has those of ``open3d.ml.tf.ops``.
 """
 
-from .._open3d.contrib import iou_3d_cpu, iou_bev_cpu
-from .._open3d.ops import (
+from .._open3d.ops.contrib import iou_3d_cpu, iou_bev_cpu
+from .._open3d.ops.tensors import (
     ball_query,
     furthest_point_sampling,
     nms,

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from ..._core.operator import Array
-from .._open3d import ops
+from .._open3d.ops import tensors as ops
+from .._shared import Array
 
 __all__ = [
     "ball_query",

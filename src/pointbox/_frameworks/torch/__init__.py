@@ -1,0 +1,1 @@
+"""PyTorch: the adapter, autograd, the registered operators and the replay of launches."""

@@ -1,0 +1,1 @@
+"""Records the launches of a call that keeps coming, and replays them."""

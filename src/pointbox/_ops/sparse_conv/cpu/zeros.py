@@ -1,0 +1,86 @@
+"""Products that skip the zeros among the features, of which a ReLU leaves about half.
+
+A row's nonzero channels are the bits of a mask. One pair of rows is multiplied at a time, so each
+weight is loaded for a single product. That pays only for wide layers and enough zeros. The terms
+are added in the order of the dense tiles, so both give the same bits.
+"""
+
+import numpy as np
+
+from ...._core.operator import Array
+from ...._runtime.cpu import simd
+from ...._runtime.cpu.jit import inline, kernel, unsigned
+from ...._runtime.cpu.simd import LANES, fma, load, store
+from ...._runtime.cpu.threads import spread, threads_for
+
+CHANNELS = 64  # to a mask. Their weights for one tile stay in the nearest cache.
+WIDTH = 4 * LANES  # of a tile. With fewer sums, each product would wait for the last.
+_MOST_NONZERO = 0.6
+_SAMPLES = 256  # rows
+_RUN = 1024
+
+
+def pays(features: Array, matrices: Array) -> bool:
+    """Whether to skip. A weight that is not finite must meet the zeros too, and give NaN."""
+    _, depth, columns = matrices.shape
+    if features.itemsize != 4 or depth < 2 * LANES or depth % LANES or columns % WIDTH:
+        return False
+    sample = features[:: len(features) // _SAMPLES + 1] != 0
+    sample = sample[sample.any(1)]  # a row of zeros may be padding, which nothing reads
+    few = np.count_nonzero(sample) < _MOST_NONZERO * sample.size
+    return bool(few and np.isfinite(matrices).all())
+
+
+def nonzero_masks(features: Array) -> Array:
+    """A mask for each `CHANNELS` of the packed features, and each row."""
+    size, depth = features.shape
+    masks, flat = np.empty((-(-depth // CHANNELS), size), np.int64), features.ravel()
+    spread(
+        lambda counter: _write_masks(counter, flat, depth, masks),
+        threads_for(-(-size // _RUN), features.size / 4),
+    )
+    return masks
+
+
+@kernel
+def _write_masks(counter: Array, features: Array, depth: int, masks: Array) -> None:
+    parts, size = masks.shape
+    while True:
+        start = simd.next_job(counter) * _RUN
+        if start >= size:
+            return
+        for row in range(start, min(start + _RUN, size)):
+            for part in range(parts):
+                first, mask = part * CHANNELS, 0
+                for step in range(0, min(CHANNELS, depth - first), LANES):
+                    zeros = simd.bits(load(features, row * depth + first + step) == 0)
+                    mask |= (zeros ^ (2**LANES - 1)) << step
+                masks[part, row] = mask
+
+
+@inline
+def add_nonzero_products(
+    sums: Array, pairs: Array, count: int, features: Array, masks: Array, matrix: Array
+) -> None:
+    """Multiply `count` pairs: an input row, and below it the place in `sums` to add to."""
+    for part in range(len(masks)):
+        first = part * CHANNELS
+        for at in range(unsigned(count)):
+            source, target = pairs[0, at], pairs[1, at]
+            row = features[unsigned(source * len(matrix) + first) :]
+            _add_row(sums, target, row, masks[part, unsigned(source)], matrix[first:])
+
+
+@inline
+def _add_row(sums: Array, target: int, row: Array, mask: int, matrix: Array) -> None:
+    a = b = c = d = simd.splat(sums.dtype.type(0))
+    while mask:
+        k = simd.lowest_bit(mask)
+        mask &= mask - 1
+        value, at = row[unsigned(k)], k * WIDTH
+        a = fma(load(matrix, (0, at)), value, a)
+        b = fma(load(matrix, (0, at + LANES)), value, b)
+        c = fma(load(matrix, (0, at + 2 * LANES)), value, c)
+        d = fma(load(matrix, (0, at + 3 * LANES)), value, d)
+    for step, total in (0, a), (LANES, b), (2 * LANES, c), (3 * LANES, d):
+        store(sums, target + step, load(sums, target + step) + total)

@@ -1,0 +1,82 @@
+"""Non-maximum suppression on a CPU. A job is a scene, and greedy.py has its steps."""
+
+import numpy as np
+
+from ...._core.operator import Array
+from ...._geometry.cpu.boxes import MEASURES
+from ...._geometry.cpu.tiles import Tiles
+from ...._runtime.cpu import simd
+from ...._runtime.cpu.jit import Strided, kernel, length_of, optional, signed
+from ...._runtime.cpu.threads import spread, threads_for
+from .greedy import NO_LABELS, Scene, allocate, arrange, challenge, is_undecided, rank, settle
+from .rules import suppress_by_rules as suppress_by_rules
+
+
+def suppress_boxes(
+    boxes: Array,
+    scores: Array,
+    labels: Array | None,
+    lengths: Array | None,
+    threshold: float,
+    iou: str,
+    max_keep: int,
+    keep: Array,
+    count: Array,
+) -> None:
+    batch, size, _ = boxes.shape
+    real = boxes.dtype
+    score_bits = scores.view(np.int32 if real.itemsize == 4 else np.int64)
+    labels = NO_LABELS if labels is None else labels
+    arguments = (labels, optional(lengths), float(real.type(threshold)), MEASURES[iou])
+
+    def work(counter: Array) -> None:
+        tiles, scene = allocate(size, real, len(labels) > 0)
+        ranks = np.empty((2, 2, size), np.int64)
+        given = (boxes, scores, score_bits, *arguments, keep, count)
+        _suppress(counter, tuple(tiles), tuple(scene), ranks, *given)  # named ones take longer
+
+    spread(work, threads_for(batch, 150 * batch * size))
+
+
+@kernel
+def _suppress(
+    counter: Array,
+    tiles_arrays: tuple[Array, ...],
+    scene_arrays: tuple[Array, ...],
+    ranks: Array,
+    boxes: Strided,
+    scores: Strided,
+    score_bits: Strided,
+    labels: Strided,
+    lengths: Strided,
+    threshold: float,
+    measure: int,
+    keep: Array,
+    count: Array,
+) -> None:
+    tiles, scene = Tiles(*tiles_arrays), Scene(*scene_arrays)
+    while True:
+        b = simd.next_job(counter)
+        if b >= len(boxes):
+            return
+        length = length_of(lengths, b, boxes.shape[1])
+        rank(scores[b], score_bits[b], length, ranks, scene.near[0])
+        solid = arrange(tiles, scene, boxes[b], length, threshold, measure)
+        for slot in range(solid if len(labels) else 0):
+            scene.labels[slot] = labels[b, tiles.index[0, slot]]
+        kept = waiting = signed(0)
+        for position in range(length):
+            if kept == keep.shape[1]:
+                break
+            box = ranks[0, 1, position]
+            slot = scene.slots[box]
+            if slot >= 0 and threshold < 1:
+                waiting = settle(scene, slot, measure, waiting)
+                if not is_undecided(scene, slot):
+                    continue
+                waiting = challenge(tiles, scene, solid, slot, threshold, waiting)
+            keep[b, kept] = box
+            kept += 1
+        count[b] = kept
+        for position in range(kept, keep.shape[1]):
+            keep[b, position] = -1

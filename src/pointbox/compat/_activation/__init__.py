@@ -1,0 +1,1 @@
+"""Import hooks, and one declaration for each library. Nothing here imports a framework."""

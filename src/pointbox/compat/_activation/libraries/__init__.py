@@ -1,0 +1,1 @@
+"""What each drop-in changes or supplies, as `Hooks` named ``HOOKS``."""

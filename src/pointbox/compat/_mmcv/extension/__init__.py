@@ -1,0 +1,1 @@
+"""The functions of mmcv's compiled module, ``mmcv._ext``."""

@@ -1,0 +1,143 @@
+"""The PointNet++ conventions that mmcv and OpenPCDet share, on PyTorch tensors.
+
+Features are channels-first, indices are int32, and a missing index is 0. Results are contiguous,
+since callers ``view`` them. Each PyTorch call costs about as much as a small kernel, so these
+functions are planned as a whole.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+import pointbox
+
+from ..._core.dispatch import planned
+from ..._frameworks.torch import adapter
+from ..._ops.grouping.spec import group_stacked
+from .copies import channels_first, widened, zeroed
+
+
+def expect(name: str, tensor: Tensor, *axes: str | int) -> None:
+    """Check a tensor's rank, and those of its sizes that are given as numbers."""
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"`{name}` must be a PyTorch tensor, got {type(tensor).__name__}.")
+    shape = tensor.shape
+    if len(shape) != len(axes) or any(
+        type(axis) is int and axis != size for axis, size in zip(axes, shape, strict=True)
+    ):
+        wanted = ", ".join(map(str, axes))
+        raise ValueError(f"`{name}` must have shape ({wanted}), got {tuple(shape)}.")
+
+
+def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """As ``tensor.to(dtype)``, which takes microseconds to do nothing."""
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)
+
+
+def constant(tensor: Tensor) -> Tensor:
+    """The tensor, cut off from autograd."""
+    return tensor.detach() if tensor.requires_grad else tensor
+
+
+@planned
+def sample(points: Tensor, count: int) -> Tensor:
+    """``(B, count)`` furthest points. Past the distinct positions, every pick is 0."""
+    picked = min(count, points.shape[-2])
+    indices, distances = pointbox.furthest_point_sample(points, picked, return_distances=True)
+    return finish_sample(indices, distances, count)
+
+
+def finish_sample(indices: Tensor, fresh: Tensor, count: int) -> Tensor:
+    """`count` picks in all, with 0 past the end and where `fresh` is: for a repeated position."""
+    indices = zeroed(indices, torch.int32, fresh)
+    return indices if indices.shape[-1] == count else pad(indices, (0, count - indices.shape[-1]))
+
+
+@planned
+def ball(
+    points: Tensor, centres: Tensor, radius: float, count: int, inner: float = 0, wide: bool = False
+) -> Tensor:
+    """``(B, M, count)`` neighbours, as int64 if `wide`."""
+    found: Tensor = pointbox.ball_query(points, centres, radius, count, min_radius=inner).indices
+    return zeroed(found, torch.int64 if wide else torch.int32)
+
+
+def search(points: Tensor, queries: Tensor, count: int) -> pointbox.Nearest[Tensor]:
+    """The nearest rows in all columns, of which DGCNN passes 64."""
+    return (pointbox.knn if points.shape[-1] == 3 else pointbox.feature_knn)(points, queries, count)
+
+
+@planned
+def nearest(points: Tensor, queries: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """``(B, M, count)`` distances, not squared, and indices."""
+    indices, distances = search(points, queries, count)
+    return cast(distances, queries.dtype), zeroed(indices, torch.int32)
+
+
+@planned
+def gather(features: Tensor, indices: Tensor) -> Tensor:
+    """``(B, C, N)`` by ``(B, ...)`` gives ``(B, C, ...)``."""
+    return channels_first(_gather_rows(features, indices))
+
+
+@planned
+def gather_view(features: Tensor, indices: Tensor) -> Tensor:
+    """`gather` with the channels still last in memory, for a caller that copies it anyway."""
+    return _gather_rows(features, indices).movedim(-1, 1)
+
+
+def _gather_rows(features: Tensor, indices: Tensor) -> Tensor:
+    rows = features.mT
+    if rows.is_cpu and indices.numel() > rows.shape[0] * rows.shape[1]:  # rows are read again
+        rows = rows.contiguous()
+    return pointbox.gather_points(rows, widened(indices))
+
+
+@planned
+def interpolate(features: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
+    """``(B, C, M)`` by two ``(B, N, 3)`` gives ``(B, C, N)``. The weights get no gradient."""
+    rows = features.mT.contiguous() if features.is_cpu else features.mT
+    rows = pointbox.interpolate_points(rows, widened(indices), constant(weights))
+    return channels_first(cast(rows, features.dtype))
+
+
+def offsets_of(*sizes: Tensor) -> Tensor:
+    """A row of offsets for each list of the sizes of clouds laid end to end."""
+    return pad(torch.stack(sizes).cumsum(1), (1, 0))
+
+
+def first_rows(offsets: Tensor, query_offsets: Tensor, count: int) -> Tensor:
+    """``(count, 1)``: where the cloud of each query begins."""
+    queries = torch.arange(count, device=offsets.device)
+    return offsets[torch.bucketize(queries, query_offsets[1:], right=True), None]
+
+
+def stacked_ball(
+    points: Tensor, sizes: Tensor, centres: Tensor, centre_sizes: Tensor, radius: float, count: int
+) -> Tensor:
+    """`ball` on clouds laid end to end. Indices are local, and an empty ball is -1, then zeros."""
+    own, other = offsets_of(sizes, centre_sizes).to(points.device)
+    found = pointbox.ball_query(points, centres, radius, count, offsets=own, query_offsets=other)[0]
+    found = found.sub_(first_rows(own, other, len(centres))).int().clamp_min_(-1)
+    found[:, 1:].clamp_min_(0)
+    return found
+
+
+def stacked_group(features: Tensor, sizes: Tensor, indices: Tensor, index_sizes: Tensor) -> Tensor:
+    """``(N, C)`` by local ``(M, S)`` gives ``(M, C, S)``, and zeros for an index past its cloud."""
+    return adapter.run(group_stacked, *stacked_arguments(features, sizes, indices, index_sizes))[0]
+
+
+def stacked_arguments(
+    features: Tensor, sizes: Tensor, indices: Tensor, index_sizes: Tensor
+) -> list[Tensor]:
+    """Check the arguments of `group_stacked`, whose kernels trust them."""
+    expect("features", features, "N", "C")
+    expect("indices", indices, "M", "S")
+    expect("features_batch_cnt", sizes, "B")
+    expect("indices_batch_cnt", index_sizes, len(sizes))
+    if indices.device != features.device:
+        raise ValueError(f"`indices` must be on {features.device}, got one on {indices.device}.")
+    if sizes.device != indices.device or index_sizes.device != indices.device:
+        sizes, index_sizes = sizes.to(indices.device), index_sizes.to(indices.device)
+    return [features, *(cast(each, torch.int32) for each in (sizes, indices, index_sizes))]
