@@ -150,6 +150,9 @@ def boxes(x):
         "nms": pb.nms3d(*scene, 0.3),
         "rules": pb.nms3d_padded(x.boxes, x.scores, [0.1, 0.5], 70, iou="normal", **rules),
         "circle": pb.circle_nms(*scene, 0.7, max_keep=50),
+        "retired": ops.suppress_by_rules(
+            x.boxes, x.scores, None, None, 1, [], True, 0.5, "circle", 9
+        ),
         "table": pb.boxes_iou3d(x.boxes, x.boxes[:, 1:]),
         "giou": pb.boxes_iou3d(x.boxes[0], other[0], variant="giou"),
         "diou": pb.boxes_iou_bev(x.boxes, other, aligned=True, variant="diou"),
@@ -200,7 +203,7 @@ def pooling(x):
     return {
         "first": pb.points_in_boxes(x.points[0], x.boxes[0]),
         "all": pb.points_in_boxes_all(x.points, x.boxes),
-        "first grown": pb.points_in_boxes(x.points, x.boxes, **grown),
+        "retired": ops.first_grown_box(x.points, x.boxes, x.lengths, 0.25),
         "all grown": pb.points_in_boxes_all(x.points, x.boxes, **grown),
         "points": pb.roipoint_pool3d(*scenes, 6, canonical=True, return_indices=True, **grown),
         "max": ops.pool_cells(*scenes, x.lengths, (3, 2, 2), "max", 2**30),

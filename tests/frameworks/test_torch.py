@@ -1,6 +1,7 @@
 """The operators inside PyTorch's compiler, exporter and transforms."""
 # ruff: noqa: E402
 
+import re
 from pathlib import Path
 from unittest import mock
 
@@ -30,6 +31,7 @@ from torch_steps import (
 
 import pointbox.torch
 
+RELEASED = Path(__file__).parents[1] / "data/released"
 SCHEMAS = Path(__file__).parents[1] / "data/torch_schemas.txt"
 
 
@@ -47,10 +49,21 @@ class Module(torch.nn.Module):
         return self.function(*tensors)
 
 
-def test_schemas_are_as_stored():
-    """Saved programs depend on these. A new operator adds a line; no line may change or go."""
-    schemas = [str(getattr(torch.ops.pointbox, name).default._schema) for name in OPERATORS]
-    assert sorted(schemas) == SCHEMAS.read_text().splitlines()
+@pytest.mark.parametrize("line", SCHEMAS.read_text().splitlines(), ids=lambda s: s.split("(")[0])
+def test_a_released_schema_only_gains_arguments_with_defaults(line):
+    """Saved programs depend on these. A release adds its new operators; no line may go."""
+    name = line.removeprefix("pointbox::").split("(")[0]
+    head, tail = map(re.escape, line.split(") -> "))
+    schema = str(getattr(torch.ops.pointbox, name).default._schema)
+    assert re.fullmatch(rf"{head}(, \S+ \w+=(\[.*?\]|[^,]+))*\) -> {tail}", schema)
+
+
+def test_a_program_exported_by_the_first_release_agrees_with_its_results_there():
+    """It is `model` and `flat_model` of that release, which called every forward operator."""
+    program = torch.export.load(RELEASED / "operators.pt2")
+    given = [t.requires_grad_(t.is_floating_point()) for t in program.example_inputs[0]]
+    wanted = torch.load(RELEASED / "operators_results.pt")
+    assert_close(with_gradients(program.module()(*given), given), wanted, rtol=1e-4, atol=1e-4)
 
 
 @pytest.fixture(scope="module")

@@ -248,6 +248,7 @@ class Call:
 
     def run(self, operator: Operator, *arguments: Any, keep: int | None = None) -> Sequence[Array]:
         """An operator's results, or the first `keep` of them, batched like the caller's arrays."""
+        arguments = operator.complete(arguments)
         if self._later:
             with self.framework.checked(self._later):  # type: ignore[attr-defined]
                 results = self.framework.run(operator, *arguments)[:keep]

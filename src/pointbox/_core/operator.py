@@ -1,7 +1,7 @@
 """The Operator record: all that a framework's adapter knows of an operator."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from importlib import import_module
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
@@ -31,7 +31,7 @@ class Backward(NamedTuple):
     results: Sequence[Array]
     """Floats among them may be read only if the operator `saves` them."""
     wanted: Sequence[bool]
-    """For each array argument, whether anything needs its gradient."""
+    """For each argument, whether anything needs its gradient."""
 
 
 Gradient: TypeAlias = Callable[[Backward], Sequence[Array | None]]
@@ -53,13 +53,19 @@ class Trim(NamedTuple):
 
 OPERATORS: dict[str, "Operator"] = {}
 
+INT32_ARRAYS = (Int32, Int32 | None)
+ARRAYS = (Array, Array | None, *INT32_ARRAYS)
+
 
 class Operator:
     """Declares an operator, as a decorator on the function that describes its results.
 
-    That function's name and parameters are the operator's. Arrays come first, annotated ``Array``,
-    ``Array | None`` or ``Int32``; then options, annotated ``int``, ``float``, ``bool``, ``str``,
-    ``tuple[int, ...]`` or ``tuple[float, ...]``.
+    That function's name and parameters are the operator's. Arrays are annotated ``Array`` or
+    ``Int32``, with ``| None`` if they are optional, and the first parameter is one. Options are
+    annotated ``int``, ``float``, ``bool``, ``str``, ``tuple[int, ...]`` or ``tuple[float, ...]``.
+
+    Saved programs name the parameters, so a new array or option goes last and has a default.
+    `Call.run` and PyTorch's dispatcher fill in defaults: kernels and gradients get every argument.
 
     The kernels are the functions of the same name in ``portable.py``, ``cpu.py`` and ``gpu.py``
     beside the declaration. A kernel takes the arguments, which may be strided and read-only, and
@@ -88,6 +94,9 @@ class Operator:
         self.results, self.flat, self.trim, self.saves = results, flat, trim, saves
         self.planned = planned
         self.signature = inspect.signature(results)
+        parameters = self.signature.parameters.values()
+        self.defaults = tuple(parameter.default for parameter in parameters)
+        self.is_array = tuple(parameter.annotation in ARRAYS for parameter in parameters)
         self.gradient: Gradient | None = None
         self._package = results.__module__.rpartition(".")[0]
         self._kernels: dict[Backend, Callable[..., None]] = {}
@@ -97,6 +106,23 @@ class Operator:
     def having(cls, **traits: Any) -> Callable[[Callable[..., Sequence[Result]]], "Operator"]:
         """The decorator with keywords, as in ``@Operator.having(flat=True)``."""
         return partial(cls, **traits)
+
+    def complete(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
+        """The leading `arguments`, followed by the defaults of the others."""
+        return *arguments, *self.defaults[len(arguments) :]
+
+    def split(self, arguments: Sequence[Any]) -> tuple[list[Any], tuple[Any, ...]]:
+        """The arrays among all the arguments, absent ones included, and the options."""
+        arrays: list[Any] = []
+        options: list[Any] = []
+        for argument, is_array in zip(arguments, self.is_array, strict=True):
+            (arrays if is_array else options).append(argument)
+        return arrays, tuple(options)
+
+    def join(self, arrays: Iterable[Any], options: Iterable[Any]) -> tuple[Any, ...]:
+        """The arguments that `split` parted."""
+        arrays, options = iter(arrays), iter(options)
+        return tuple([next(arrays if is_array else options) for is_array in self.is_array])
 
     def kernel(self, backend: Backend) -> Callable[..., None]:
         """The kernel of one back end, imported at its first use."""

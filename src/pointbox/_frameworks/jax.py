@@ -16,7 +16,7 @@ from jax.dtypes import canonicalize_dtype
 
 from .._core import versions
 from .._core.backend import BACKEND, backend
-from .._core.operator import Array, Backend, Backward, Int32, Operator
+from .._core.operator import INT32_ARRAYS, Array, Backend, Backward, Operator
 from . import numpy
 from ._subnormals import subnormals
 
@@ -83,11 +83,11 @@ def backend_of(array: Array) -> Backend:
 
 
 def run(operator: Operator, *arguments: Any) -> Any:
-    arrays = [value for value in arguments if value is None or isinstance(value, jax.Array)]
-    job = _Job(operator, arguments[len(arrays) :], BACKEND.get())
+    arrays, options = operator.split(arguments)
+    job = _Job(operator, options, BACKEND.get())
     if not any(isinstance(array, Tracer) for array in arrays):
         return _compute(*job, *arrays)
-    wanted = tuple(isinstance(array, Tracer) for array in arrays)
+    wanted = tuple(isinstance(argument, Tracer) for argument in arguments)
     arrays = _varying_like(arrays, arrays)
     if operator.gradient:
         return _differentiable(job, wanted, *arrays)
@@ -126,7 +126,7 @@ def _compute(operator: Operator, options: tuple[Any, ...], mode: str, *arrays: A
         if not isinstance(given[0], Tracer):
             backend_of(given[0])  # explains a missing PyTorch here, and not from inside XLA
         return _compiled(operator, options, mode, *arrays)
-    arguments = [*(None if array is None else np.asarray(array) for array in arrays), *options]
+    arguments = operator.join((None if a is None else np.asarray(a) for a in arrays), options)
     results = [
         numpy.empty_to_share(operator, shape, canonicalize_dtype(kind))
         for shape, kind in operator.results(*arguments)
@@ -142,7 +142,7 @@ def _compute(operator: Operator, options: tuple[Any, ...], mode: str, *arrays: A
 def _stage(operator: Operator, options: tuple[Any, ...], mode: str, *arrays: Array) -> Any:
     results = [
         jax.ShapeDtypeStruct(shape, canonicalize_dtype(kind))  # type: ignore[no-untyped-call]
-        for shape, kind in operator.results(*arrays, *options)
+        for shape, kind in operator.results(*operator.join(arrays, options))
     ]
     if not any(result.size for result in results):
         return _varying_like([jnp.empty(result.shape, result.dtype) for result in results], arrays)
@@ -203,7 +203,7 @@ def _callback(
                 return None if buffer is None else view(buffer)
             return view(buffer).reshape(*batch, *buffer.shape[axes:])
 
-        arguments, results = [*map(flat, inputs), *options], [*map(flat, outputs)]
+        arguments, results = operator.join(map(flat, inputs), options), [*map(flat, outputs)]
         with backend(mode):
             _fill_in_64_bits(xp, kernel, operator, arguments, results)
 
@@ -232,7 +232,9 @@ def _fill_in_64_bits(
         return hasattr(value, "dtype") and value.dtype == xp.int32
 
     arguments = [
-        xp.asarray(value, dtype=xp.int64) if narrow(value) and p.annotation != Int32 else value
+        xp.asarray(value, dtype=xp.int64)
+        if narrow(value) and p.annotation not in INT32_ARRAYS
+        else value
         for value, p in zip(arguments, operator.signature.parameters.values(), strict=True)
     ]
     wide = [
@@ -261,14 +263,15 @@ def _backward(
     job: _Job, wanted: Sequence[bool], saved: Any, upstream: Sequence[Array]
 ) -> tuple[Array | None, ...]:
     def run(operator: Operator, *arguments: Any) -> Any:
-        arrays = [value for value in arguments if value is None or isinstance(value, jax.Array)]
-        return _compute(operator, arguments[len(arrays) :], job.mode, *arrays)
+        arrays, options = operator.split(arguments)
+        return _compute(operator, options, job.mode, *arrays)
 
     arrays, results = saved
     assert job.operator.gradient
-    backward = Backward(run, upstream, (*arrays, *job.options), results, wanted)
-    gradients = job.operator.gradient(backward)
-    return *gradients, *[None] * (len(arrays) - len(gradients))
+    arguments = job.operator.join(arrays, job.options)
+    gradients = job.operator.gradient(Backward(run, upstream, arguments, results, wanted))
+    padded = *gradients, *[None] * (len(arguments) - len(gradients))
+    return tuple(job.operator.split(padded)[0])
 
 
 _differentiable.defvjp(_forward, _backward)

@@ -55,23 +55,11 @@ def suppress_boxes(
     labels: Array | None,
     lengths: Array | None,
     threshold: float,
-    iou: str,
+    measure: str,
     max_keep: int,
-) -> Sequence[Array]:
-    return suppress_by_rules(boxes, scores, labels, lengths, threshold, (), False, 0, iou, max_keep)
-
-
-def suppress_by_rules(
-    boxes: Array,
-    scores: Array,
-    labels: Array | None,
-    lengths: Array | None,
-    threshold: float,
     thresholds: Sequence[float],
     cut: bool,
     score_threshold: float,
-    measure: str,
-    max_keep: int,
 ) -> Sequence[Array]:
     room = boxes.shape[1] if isinstance(max_keep, int) and max_keep < 0 else max_keep
     if measure == "normal":

@@ -10,17 +10,7 @@ from ._loops import Step, each_scene, in_blocks
 from ._rows import count_keys, first_hits, head, padded, ranks, reduce_rows, with_spare
 
 
-def first_box(points: Array, boxes: Array) -> Sequence[Array]:
-    return first_grown_box(points, boxes, None, 0.0)
-
-
-def all_boxes(points: Array, boxes: Array) -> Sequence[Array]:
-    return all_grown_boxes(points, boxes, None, 0.0)
-
-
-def first_grown_box(
-    points: Array, boxes: Array, lengths: Array | None, margin: float
-) -> Sequence[Array]:
+def first_box(points: Array, boxes: Array, lengths: Array | None, margin: float) -> Sequence[Array]:
     def first(inside: Array) -> list[Array]:
         none = xp.full((1, inside.shape[1]), 0, xp.int32)
         return [xp.argmax(xp.concat([none, xp.astype(inside, xp.int32)])) - 1]
@@ -28,9 +18,7 @@ def first_grown_box(
     return _membership(first, points, boxes, lengths, margin)
 
 
-def all_grown_boxes(
-    points: Array, boxes: Array, lengths: Array | None, margin: float
-) -> Sequence[Array]:
+def all_boxes(points: Array, boxes: Array, lengths: Array | None, margin: float) -> Sequence[Array]:
     return _membership(lambda inside: [inside.T], points, boxes, lengths, margin)
 
 

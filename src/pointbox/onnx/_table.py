@@ -41,7 +41,10 @@ def table() -> dict[Any, Callable[..., Any]]:
 
 
 def _for_exporter(operator: Operator) -> Callable[..., Any]:
-    def translate(*arguments: Any) -> Any:
+    def translate(*given: Any, **named: Any) -> Any:
+        bound = operator.signature.bind(*given, **named)
+        bound.apply_defaults()
+        arguments = bound.args
         if operator.name not in TRANSLATIONS:
             cure = _CURES.get(operator.name.rpartition("_")[2], "Run it outside the model.")
             raise NotImplementedError(f"pointbox::{operator.name} has no ONNX translation. {cure}")

@@ -11,6 +11,7 @@ from .autograd import backward, save
 from .autograd import run as run
 from .execution import DTYPES
 from .execution import backend_of as backend_of
+from .retired import RETIRED
 from .state import is_batched, is_dynamo_compiling
 
 NAME = "PyTorch"
@@ -78,3 +79,5 @@ def length(count: Tensor, most: int | None, advice: str) -> Any:
 
 for _operator in OPERATORS.values():
     library.register(_operator, save, backward)
+for _schema, _function in RETIRED.items():
+    library.register_retired(_schema, _function)

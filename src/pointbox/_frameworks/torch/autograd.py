@@ -50,33 +50,37 @@ def run(operator: Operator, *arguments: Any) -> Sequence[Tensor]:
 
 def save(ctx: Any, operator: Operator, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
     """Keep what a gradient may read. Callers may overwrite the other float results."""
-    options = library.tuples(a for a in arguments if not isinstance(a, Tensor | None))
+    arrays, options = operator.split(arguments)
     kept = [
         result if at in operator.saves or not result.is_floating_point() else None
         for at, result in enumerate(results)
     ]
-    ctx.save_for_backward(*arguments[: len(arguments) - len(options)], *kept)
+    ctx.save_for_backward(*arrays, *kept)
     ctx.set_materialize_grads(False)
-    ctx.call = operator, options, BACKEND.get()
+    ctx.call = operator, library.tuples(options), BACKEND.get()
 
 
-def backward(ctx: Any, *upstream: Any, run: Run = library.call) -> tuple[Tensor | None, ...]:
+def backward(
+    ctx: Any, *upstream: Any, run: Run = library.call, first: int = 0
+) -> tuple[Tensor | None, ...]:
+    """The gradients of the inputs from `first` on, which are the arguments that were passed."""
     operator, options, backend = ctx.call
     if not operator.gradient:
         raise NotImplementedError("pointbox's operators have no second derivatives.")
     saved = ctx.saved_tensors
-    arguments, results = (*saved[: -len(upstream)], *options), saved[-len(upstream) :]
+    arguments, results = operator.join(saved, options), saved[-len(upstream) :]
     if torch.is_grad_enabled():  # a second derivative must then fail, rather than count as zero
         run = _Transformed.apply
     gradients = ()
-    wanted = ctx.needs_input_grad[-len(arguments) :]  # less the operator, where that is an input
+    passed = ctx.needs_input_grad[first:]
+    wanted = *passed, *[False] * (len(arguments) - len(passed))
     if any(gradient is not None for gradient in upstream):
         token = BACKEND.set(backend)  # a device's backward pass runs in another thread
         try:
             gradients = operator.gradient(Backward(run, upstream, arguments, results, wanted))
         finally:
             BACKEND.reset(token)
-    return *gradients, *[None] * (len(arguments) - len(gradients))
+    return (*gradients, *[None] * len(passed))[: len(passed)]
 
 
 class _Recorded(torch.autograd.Function):
@@ -92,7 +96,7 @@ class _Recorded(torch.autograd.Function):
     def backward(ctx: Any, *upstream: Any) -> tuple[Tensor | None, ...]:
         # `is_grads_batched` uses an older vmap, which `run` does not look for.
         batched = upstream[0] is not None and is_legacy_batched(upstream[0])
-        return None, *backward(ctx, *upstream, run=library.call if batched else run)
+        return None, *backward(ctx, *upstream, run=library.call if batched else run, first=1)
 
 
 # `Function.apply` first spends microseconds on the transforms that `run` has ruled out.
@@ -114,4 +118,4 @@ class _Transformed(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *upstream: Any) -> tuple[Tensor | None, ...]:
-        return None, *backward(ctx, *upstream)
+        return None, *backward(ctx, *upstream, first=1)

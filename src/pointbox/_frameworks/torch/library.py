@@ -1,10 +1,13 @@
 """Registers an operator with PyTorch's dispatcher, from its declaration alone.
 
-Saved programs name these operators, so a schema that has been released must never change.
+Saved programs name these operators, so a released schema may only gain last arguments that have
+defaults. The dispatcher leaves out the last arguments of a call if they equal their defaults.
 """
 
+import json
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from inspect import Parameter
 from typing import Any, get_args
 
 import torch
@@ -21,6 +24,7 @@ _TYPES = {
     Array: "Tensor",
     Array | None: "Tensor?",
     Int32: "Tensor",
+    Int32 | None: "Tensor?",
     int: "SymInt",
     float: "float",
     bool: "bool",
@@ -42,11 +46,11 @@ def register(
     overload = _OVERLOADS[operator.name] = getattr(torch.ops.pointbox, operator.name).default
 
     def kernel(*arguments: Any) -> Any:
-        return _pack(compute(operator, tuples(arguments)))
+        return _pack(compute(operator, operator.complete(tuples(arguments))))
 
     def fake(*arguments: Any) -> Any:
         name_the_cure()
-        return _pack(allocate(operator, tuples(arguments)))
+        return _pack(allocate(operator, operator.complete(tuples(arguments))))
 
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         results = _unpack(output)
@@ -61,21 +65,29 @@ def register(
     if hasattr(torch.library, "register_vmap"):  # PyTorch 2.4 loops over the mapped axis instead
         torch.library.register_vmap(overload, partial(_vmap, operator), lib=_LIBRARY)
     if hasattr(overload, "_op"):
-        _skip_dispatcher(overload, kernel, direct(operator))
+        _skip_dispatcher(overload, kernel, operator)
 
 
-def _skip_dispatcher(overload: Any, kernel: Callable[..., Any], key: Callable[..., Any]) -> None:
+def register_retired(schema: str, function: Callable[..., Any]) -> None:
+    """Define an operator that only saved programs name, as a decomposition into others."""
+    name = _LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag])  # type: ignore[no-untyped-call]
+    _LIBRARY.impl(name, function, "CompositeImplicitAutograd")  # type: ignore[no-untyped-call]
+
+
+def _skip_dispatcher(overload: Any, kernel: Callable[..., Any], operator: Operator) -> None:
     """Let compiled code, which calls with gradients off, take the shortcut that eager calls take.
 
     The dispatcher would go between C++ and Python four times, which takes longer than many kernels.
     """
-    dispatch, count = overload._op, len(overload._schema.arguments)
+    dispatch, key = overload._op, direct(operator)
+    required = operator.defaults.count(Parameter.empty)
 
     def shortcut(*arguments: Any, **named: Any) -> Any:
-        if (results := replay(key, arguments, named)) is not None:
-            return _pack(results)
-        if len(arguments) == count and not named and _is_plain_on_gpu(arguments):
-            return kernel(*arguments)
+        if len(arguments) >= required and not named:
+            if (results := replay(key, operator.complete(arguments), named)) is not None:
+                return _pack(results)
+            if _is_plain_on_gpu(arguments):
+                return kernel(*arguments)
         return dispatch(*arguments, **named)
 
     overload._op = shortcut
@@ -103,9 +115,16 @@ def tuples(arguments: Iterable[Any]) -> list[Any]:
 
 def _schema(operator: Operator) -> str:
     signature = operator.signature
-    parameters = [f"{_TYPES[p.annotation]} {p.name}" for p in signature.parameters.values()]
+    parameters = map(_declaration, signature.parameters.values())
     results = ["Tensor"] * len(get_args(signature.return_annotation))
     return f"{operator.name}({', '.join(parameters)}) -> ({', '.join(results)})"
+
+
+def _declaration(parameter: Parameter) -> str:
+    declared, default = f"{_TYPES[parameter.annotation]} {parameter.name}", parameter.default
+    if default is Parameter.empty:
+        return declared
+    return f"{declared}={json.dumps(default) if isinstance(default, str | tuple) else default}"
 
 
 def _vmap(operator: Operator, info: Any, axes: Sequence[int | None], *arguments: Any) -> Any:

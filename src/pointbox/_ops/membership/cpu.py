@@ -18,21 +18,13 @@ _CHUNK = 4096
 _BOXES_WORTH_A_SORT = 32
 
 
-def first_box(points: Array, boxes: Array, out: Array) -> None:
-    first_grown_box(points, boxes, None, 0.0, out)
-
-
-def all_boxes(points: Array, boxes: Array, out: Array) -> None:
-    all_grown_boxes(points, boxes, None, 0.0, out)
-
-
-def first_grown_box(
+def first_box(
     points: Array, boxes: Array, lengths: Array | None, margin: float, first: Array
 ) -> None:
     _launch(points, boxes, optional(lengths), margin, first, np.empty((0, 0, 0), bool))
 
 
-def all_grown_boxes(
+def all_boxes(
     points: Array, boxes: Array, lengths: Array | None, margin: float, inside: Array
 ) -> None:
     _launch(points, boxes, optional(lengths), margin, np.empty((0, 0), np.int64), inside)

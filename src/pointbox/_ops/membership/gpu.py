@@ -25,15 +25,7 @@ _WARPS, _SHARE = 8192, 512  # warps that fill a large GPU, and the fewest boxes 
 _TABLE = (128, 32)  # points and boxes for each program of the full table
 
 
-def first_box(points: Tensor, boxes: Tensor, out: Tensor) -> None:
-    first_grown_box(points, boxes, None, 0.0, out)
-
-
-def all_boxes(points: Tensor, boxes: Tensor, out: Tensor) -> None:
-    all_grown_boxes(points, boxes, None, 0.0, out)
-
-
-def first_grown_box(
+def first_box(
     points: Tensor, boxes: Tensor, lengths: Tensor | None, margin: float, out: Tensor
 ) -> None:
     (batch, size, width), (_, count, box_width) = points.shape, boxes.shape
@@ -48,7 +40,7 @@ def first_grown_box(
     )
 
 
-def all_grown_boxes(
+def all_boxes(
     points: Tensor, boxes: Tensor, lengths: Tensor | None, margin: float, out: Tensor
 ) -> None:
     (batch, size, width), (_, count, box_width) = points.shape, boxes.shape

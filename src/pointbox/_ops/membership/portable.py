@@ -5,15 +5,7 @@ from ..._geometry.portable.inside import is_inside
 from ..._primitives.portable.arrays import chunks, device_of, namespace
 
 
-def first_box(points: Array, boxes: Array, out: Array) -> None:
-    first_grown_box(points, boxes, None, 0.0, out)
-
-
-def all_boxes(points: Array, boxes: Array, out: Array) -> None:
-    all_grown_boxes(points, boxes, None, 0.0, out)
-
-
-def first_grown_box(
+def first_box(
     points: Array, boxes: Array, lengths: Array | None, margin: float, result: Array
 ) -> None:
     xp, points = namespace(points), _without_padding(points, lengths)
@@ -28,7 +20,7 @@ def first_grown_box(
         result[scenes, rows] = xp.where(first < count, first, -1)
 
 
-def all_grown_boxes(
+def all_boxes(
     points: Array, boxes: Array, lengths: Array | None, margin: float, result: Array
 ) -> None:
     xp, points = namespace(points), _without_padding(points, lengths)

@@ -30,7 +30,7 @@ def points_in_boxes(
         >>> points_in_boxes([[0, 0, 0], [2.5, 0, 0], [9, 0, 0]], boxes).tolist()
         [0, 1, -1]
     """
-    return _run(first_box, first_grown_box, points, boxes, lengths, margin)
+    return _run(first_box, points, boxes, lengths, margin)
 
 
 @planned
@@ -53,48 +53,29 @@ def points_in_boxes_all(
         >>> points_in_boxes_all([[0, 0, 0], [2.5, 0, 0]], boxes).tolist()
         [[True, True], [False, True]]
     """
-    return _run(all_boxes, all_grown_boxes, points, boxes, lengths, margin)
+    return _run(all_boxes, points, boxes, lengths, margin)
 
 
 def _run(
-    plain: Operator,
-    grown: Operator,
-    points: Array,
-    boxes: Array,
-    lengths: Array | None,
-    margin: float,
+    operator: Operator, points: Array, boxes: Array, lengths: Array | None, margin: float
 ) -> Array:
     call = Call()
     arrays = call.geometry(call.points("points", points), call.boxes("boxes", boxes))
     lengths, margin = call.lengths("lengths", lengths), checks.finite("margin", margin)
-    if lengths is None and margin == 0:
-        return call.run(plain, *arrays)[0]
-    return call.run(grown, *arrays, lengths, margin)[0]
+    return call.run(operator, *arrays, lengths, margin)[0]
 
 
 @Operator
-def first_box(points: Array, boxes: Array) -> tuple[Result]:
+def first_box(
+    points: Array, boxes: Array, lengths: Array | None = None, margin: float = 0.0
+) -> tuple[Result]:
     """The lowest index of a box that holds each point."""
     return (((points.shape[0], points.shape[1]), "int64"),)
 
 
 @Operator
-def all_boxes(points: Array, boxes: Array) -> tuple[Result]:
+def all_boxes(
+    points: Array, boxes: Array, lengths: Array | None = None, margin: float = 0.0
+) -> tuple[Result]:
     """Whether each point is in each box."""
-    return (((points.shape[0], points.shape[1], boxes.shape[1]), "bool"),)
-
-
-@Operator
-def first_grown_box(
-    points: Array, boxes: Array, lengths: Array | None, margin: float
-) -> tuple[Result]:
-    """`first_box` with its options."""
-    return (((points.shape[0], points.shape[1]), "int64"),)
-
-
-@Operator
-def all_grown_boxes(
-    points: Array, boxes: Array, lengths: Array | None, margin: float
-) -> tuple[Result]:
-    """`all_boxes` with its options."""
     return (((points.shape[0], points.shape[1], boxes.shape[1]), "bool"),)

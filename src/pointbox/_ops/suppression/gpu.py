@@ -26,27 +26,11 @@ def suppress_boxes(
     labels: Tensor | None,
     lengths: Tensor | None,
     threshold: float,
-    iou: str,
+    measure: str,
     max_keep: int,
-    keep: Tensor,
-    count: Tensor,
-) -> None:
-    suppress_by_rules(
-        boxes, scores, labels, lengths, threshold, (), False, 0, iou, max_keep, keep, count
-    )
-
-
-def suppress_by_rules(
-    boxes: Tensor,
-    scores: Tensor,
-    labels: Tensor | None,
-    lengths: Tensor | None,
-    threshold: float,
     thresholds: tuple[float, ...],
     cut: bool,
     score_threshold: float,
-    measure: str,
-    max_keep: int,
     keep: Tensor,
     count: Tensor,
 ) -> None:

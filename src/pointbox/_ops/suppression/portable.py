@@ -24,27 +24,11 @@ def suppress_boxes(
     labels: Array | None,
     lengths: Array | None,
     threshold: float,
-    iou: str,
+    measure: str,
     max_keep: int,
-    keep: Array,
-    count: Array,
-) -> None:
-    suppress_by_rules(
-        boxes, scores, labels, lengths, threshold, (), False, 0, iou, max_keep, keep, count
-    )
-
-
-def suppress_by_rules(
-    boxes: Array,
-    scores: Array,
-    labels: Array | None,
-    lengths: Array | None,
-    threshold: float,
     thresholds: tuple[float, ...],
     cut: bool,
     score_threshold: float,
-    measure: str,
-    max_keep: int,
     keep: Array,
     count: Array,
 ) -> None:

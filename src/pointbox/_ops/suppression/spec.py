@@ -11,8 +11,7 @@ from ..._core.operator import Array, Operator, Result, Trim
 from ..._core.typing import ArrayT, Generic, Input, NamedTuple
 from .thresholds import Thresholds, by_label, is_several
 
-_ADVICE = "Use `pointbox.nms3d_padded`, whose results have fixed shapes."
-_RULES_ADVICE = "Use `pointbox.nms3d_padded` or `circle_nms_padded`, which have fixed shapes."
+_ADVICE = "Use `pointbox.nms3d_padded` or `circle_nms_padded`, which have fixed shapes."
 _IOUS = ("bev", "3d", "normal")
 _ROOM_UNSEEN = 2**16  # the most indices to allocate for a scene whose size a tracer does not know
 
@@ -191,7 +190,7 @@ def _trimmed(
     max_keep: int | None,
 ) -> Array:
     untrimmed = _one_scene(boxes, scores, labels, threshold, score_threshold, measure, max_keep)
-    keep, _ = trimmed(suppress_by_rules if measure == "circle" else suppress_boxes, untrimmed)
+    keep, _ = trimmed(suppress_boxes, untrimmed)
     uncapped = max_keep is not None and untrimmed[0].shape[0] is None
     return keep[: min(max_keep, 2**31 - 1)] if uncapped else keep  # type: ignore[type-var]
 
@@ -217,8 +216,7 @@ def _one_scene(
     room = -1 if max_keep is None else checks.integer("max_keep", max_keep)
     if checks.known(room > (_ROOM_UNSEEN if size is None else size)):
         room = -1
-    job = _job(call, boxes, scores, labels, None, threshold, score_threshold, measure)
-    return call.run(job[0], *job[1:], room)
+    return _suppress(call, boxes, scores, labels, None, threshold, score_threshold, measure, room)
 
 
 def _padded(
@@ -233,12 +231,13 @@ def _padded(
 ) -> Kept[Any]:
     call = Call()
     boxes = call.boxes("boxes", boxes)
-    max_keep = checks.integer("max_keep", max_keep)
-    job = _job(call, boxes, scores, labels, lengths, threshold, score_threshold, measure)
-    return Kept(*call.run(job[0], *job[1:], max_keep))
+    room = checks.integer("max_keep", max_keep)
+    return Kept(
+        *_suppress(call, boxes, scores, labels, lengths, threshold, score_threshold, measure, room)
+    )
 
 
-def _job(
+def _suppress(
     call: Call,
     boxes: Array,
     scores: Array,
@@ -247,8 +246,8 @@ def _job(
     threshold: Thresholds,
     score_threshold: float | None,
     measure: str,
-) -> tuple[Any, ...]:
-    """The operator, and its arguments up to the last."""
+    room: int,
+) -> Sequence[Array]:
     scores, numbers = call.array("scores", scores, "N"), None
     call.same_rows("scores", scores, "boxes", boxes)
     if labels is not None:
@@ -263,10 +262,8 @@ def _job(
     else:
         common, each = checks.number(name, threshold, 0, most), ()
     cut = score_threshold is not None
-    if not (circle or each or cut):
-        return suppress_boxes, *arrays, common, measure
     least = checks.number("score_threshold", score_threshold) if cut else 0.0
-    return suppress_by_rules, *arrays, common, each, cut, least, measure
+    return call.run(suppress_boxes, *arrays, common, measure, room, each, cut, least)
 
 
 @Operator.having(trim=Trim(results=(0,), count=1, advice=_ADVICE))
@@ -278,29 +275,14 @@ def suppress_boxes(
     threshold: float,
     iou: str,
     max_keep: int,
+    thresholds: tuple[float, ...] = (),
+    cut: bool = False,
+    score_threshold: float = 0.0,
 ) -> tuple[Result, Result]:
-    """Kept indices padded with -1, and their counts. A `max_keep` of -1 leaves room for all."""
+    """Kept indices padded with -1, and their counts. A `max_keep` of -1 leaves room for all.
+
+    The first labels have their own `thresholds`. With `cut`, only scores above `score_threshold`
+    take part. If `iou` is ``"circle"``, the thresholds are radii.
+    """
     batch, size, _ = boxes.shape
     return ((batch, size if max_keep < 0 else max_keep), "int64"), ((batch,), "int64")
-
-
-@Operator.having(trim=Trim(results=(0,), count=1, advice=_RULES_ADVICE))
-def suppress_by_rules(
-    boxes: Array,
-    scores: Array,
-    labels: Array | None,
-    lengths: Array | None,
-    threshold: float,
-    thresholds: tuple[float, ...],
-    cut: bool,
-    score_threshold: float,
-    measure: str,
-    max_keep: int,
-) -> tuple[Result, Result]:
-    """As `suppress_boxes`, but the first labels have their own `thresholds`.
-
-    With `cut`, only scores above `score_threshold` take part. With the `measure` ``"circle"``, the
-    thresholds are radii.
-    """
-    keep, count = suppress_boxes.results(boxes, scores, labels, lengths, 0, measure, max_keep)
-    return keep, count

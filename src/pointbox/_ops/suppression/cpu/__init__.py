@@ -8,8 +8,8 @@ from ...._geometry.cpu.tiles import Tiles
 from ...._runtime.cpu import simd
 from ...._runtime.cpu.jit import Strided, kernel, length_of, optional, signed
 from ...._runtime.cpu.threads import spread, threads_for
+from . import rules
 from .greedy import NO_LABELS, Scene, allocate, arrange, challenge, is_undecided, rank, settle
-from .rules import suppress_by_rules as suppress_by_rules
 
 
 def suppress_boxes(
@@ -18,16 +18,23 @@ def suppress_boxes(
     labels: Array | None,
     lengths: Array | None,
     threshold: float,
-    iou: str,
+    measure: str,
     max_keep: int,
+    thresholds: tuple[float, ...],
+    cut: bool,
+    score_threshold: float,
     keep: Array,
     count: Array,
 ) -> None:
+    if thresholds or cut or measure == "circle":
+        arrays = boxes, scores, labels, lengths
+        rules.suppress(*arrays, threshold, thresholds, cut, score_threshold, measure, keep, count)
+        return
     batch, size, _ = boxes.shape
     real = boxes.dtype
     score_bits = scores.view(np.int32 if real.itemsize == 4 else np.int64)
     labels = NO_LABELS if labels is None else labels
-    arguments = (labels, optional(lengths), float(real.type(threshold)), MEASURES[iou])
+    arguments = (labels, optional(lengths), float(real.type(threshold)), MEASURES[measure])
 
     def work(counter: Array) -> None:
         tiles, scene = allocate(size, real, len(labels) > 0)

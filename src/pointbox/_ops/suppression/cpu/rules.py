@@ -38,7 +38,7 @@ class _Queue(NamedTuple):
     counts: Array
 
 
-def suppress_by_rules(
+def suppress(
     boxes: Array,
     scores: Array,
     labels: Array | None,
@@ -48,7 +48,6 @@ def suppress_by_rules(
     cut: bool,
     score_threshold: float,
     measure: str,
-    max_keep: int,
     keep: Array,
     count: Array,
 ) -> None:
