@@ -74,7 +74,7 @@ def test_too_late_is_an_error(write, python):
 
 
 def test_an_unknown_name_is_an_error():
-    with pytest.raises(ValueError, match=r"`name` must be one of 'mmcv', .* got 'mmdet3d'"):
+    with pytest.raises(ValueError, match=r"`name` must be one of .*'mmcv', .* got 'mmdet3d'"):
         activate("mmdet3d")
 
 

@@ -7,18 +7,19 @@ import tempfile
 from pathlib import Path
 
 from . import report, toolboxes
+from .repositories import Repositories
 
 parser = argparse.ArgumentParser(prog="make models", description=__doc__)
 parser.add_argument("--only", default="", help="a regular expression for toolbox/config")
 parser.add_argument("--again", action="store_true", help="also those that have a result")
 arguments = parser.parse_args()
 if not os.environ.get("POINTBOX_DATA"):
-    parser.error("POINTBOX_DATA must name the folder that has scans/ and openpcdet.tar.xz")
+    parser.error("POINTBOX_DATA must name the folder that has scans/ and the archives")
 
 with tempfile.TemporaryDirectory() as scratch:
     both = [toolboxes.mmdetection3d(Path(scratch)), toolboxes.openpcdet(Path(scratch))]
     try:
-        for toolbox in both:
+        for toolbox in [*both, Repositories(Path(scratch))]:
             done = {} if arguments.again else report.load()
             configs = [
                 config

@@ -36,6 +36,16 @@ def checked_step(model, optimiser, parts):
     assert not any(map(torch.equal, firsts, before)), "A first layer does not move"
 
 
+def train(model, loss, first=None):
+    """A checked step of SGD on ``loss()``. It must move the first layer of `first` or `model`."""
+    optimiser = torch.optim.SGD(model.train().parameters(), lr=0.01)
+    with checked_step(model, optimiser, [model if first is None else first]):
+        value = loss()
+        check_losses(value)
+        value.backward()
+        optimiser.step()
+
+
 def entries(config):
     """Each dictionary in a nested config, beside each of its keys."""
     if isinstance(config, dict):

@@ -5,11 +5,13 @@ from collections import Counter
 from itertools import groupby
 from pathlib import Path
 
+from .repositories import Repositories, models
 from .toolboxes import ROOT, Result
 
 RESULTS = Path(__file__).with_name("results.jsonl")
 PAGE = ROOT / "docs" / "reference" / "models.md"
 METHOD = Path(__file__).with_name("method.md")
+REPOSITORIES = Path(__file__).with_name("repositories.md")
 
 RUNS, HELPED, FAILS, NOT_RUN = STATES = "Runs", "Runs with help", "Does not run", "Not run"
 CAUSES = {
@@ -52,8 +54,17 @@ def page(toolboxes):
         _table(["Toolbox", "Configs", *STATES], totals),
         METHOD.read_text("utf-8").strip(),
         *sections,
+        "## Other repositories",
+        REPOSITORIES.read_text("utf-8").strip(),
+        _table(["Repository", "Model", "Needs", "Result", "Remark"], _repositories(results)),
     ]
     return "\n\n".join(parts) + "\n"
+
+
+def _repositories(results):
+    for key, model in models().items():
+        verdict = _verdict(results.get((Repositories.name, key)))
+        yield [model.repository, model.name, model.needs, *verdict]
 
 
 def _verdict(result):

@@ -21,6 +21,23 @@ class Result(NamedTuple):
     runs: bool
     remark: str
 
+    @classmethod
+    def parse(cls, toolbox, config, line):
+        """From a line that the worker printed."""
+        return cls(toolbox, config, *json.loads(line))
+
+
+def start(program, home, paths, clients=(), **options):
+    """`program` under `pointbox run`, on a GPU if there is one."""
+    import torch
+
+    flags = [f"--compat={name}" for name in clients]
+    flags += [] if torch.cuda.is_available() else ["--device=cpu"]
+    paths = [*paths, ROOT, *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, filter(None, paths)))}
+    command = [sys.executable, "-m", "pointbox", "run", *flags, *map(str, program)]
+    return subprocess.Popen(command, cwd=home, env=environment, text=True, **options)
+
 
 class Toolbox(NamedTuple):
     name: str
@@ -38,24 +55,17 @@ class Toolbox(NamedTuple):
         return sorted(name for name in names if not any(word in name for word in CAMERA_ONLY))
 
     def start(self, *program, **options):
-        """`program` under `pointbox run`, on a GPU if there is one."""
-        import torch
-
-        flags = [f"--compat={name}" for name in self.clients]
-        flags += [] if torch.cuda.is_available() else ["--device=cpu"]
-        paths = [*self.paths, ROOT, *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, filter(None, paths)))}
-        command = [sys.executable, "-m", "pointbox", "run", *flags, *map(str, program)]
-        return subprocess.Popen(command, cwd=self.home, env=environment, text=True, **options)
+        return start(program, self.home, self.paths, self.clients, **options)
 
     def check(self, configs, log=None):
         """Each config's `Result`, from one process, or from another if a config ends that one."""
         waiting = list(configs)
         while waiting:
-            program = ["-m", f"{__package__}.worker", self.name, self.folder, *waiting]
+            files = [self.folder / config for config in waiting]
+            program = ["-m", f"{__package__}.worker", self.name, *files]
             with self.start(*program, stdout=subprocess.PIPE, stderr=log) as worker:
                 for line in worker.stdout:
-                    yield Result(self.name, waiting.pop(0), *json.loads(line))
+                    yield Result.parse(self.name, waiting.pop(0), line)
             if waiting:
                 remark = f"The process ended with status {worker.returncode}"
                 yield Result(self.name, waiting.pop(0), False, remark)

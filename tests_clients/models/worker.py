@@ -1,6 +1,6 @@
 """Checks configs in turn, and prints a line of JSON for each.
 
-pointbox run -m tests_clients.models.worker TOOLBOX FOLDER CONFIG...
+pointbox run -m tests_clients.models.worker TOOLBOX CONFIG...
 """
 
 import json
@@ -9,17 +9,16 @@ import time
 import traceback
 from contextlib import redirect_stdout
 from importlib import import_module
-from pathlib import Path
 
 
-def main(toolbox, folder, *configs):
+def main(toolbox, *configs):
     out = sys.stdout
     with redirect_stdout(sys.stderr):
         check = import_module(f".{toolbox.lower()}", __package__).check
         for config in configs:
             start = time.process_time()
             try:
-                runs, remark = True, check(str(Path(folder, config))) or ""
+                runs, remark = True, check(config) or ""
             except Exception as error:
                 traceback.print_exc()
                 runs, remark = False, f"{type(error).__name__}: {error}".splitlines()[0]

@@ -1,27 +1,21 @@
 """Switches the drop-ins on, in this process and in those it starts.
 
-To add a client, give it a line in `CLIENTS` and write ``libraries/<name>.py``, which defines the
-`importing.Hooks` named ``HOOKS``. That module imports no framework until a hook runs.
-docs/internals/drop-ins.md has an example.
+To add a client, write ``libraries/<name>.py``, which defines the `importing.Hooks` named ``HOOKS``.
+That module imports no framework until a hook runs. docs/internals/drop-ins.md has an example.
 """
 
 import os
 import sys
 from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 
 from ..._core import checks
+from . import libraries
 from .importing import Hooks
 
-CLIENTS = {
-    # The name that users give: the module that has its hooks.
-    "mmcv": ".libraries.mmcv",
-    "open3d": ".libraries.open3d",
-    "openpcdet": ".libraries.openpcdet",
-    "pyg": ".libraries.pyg",
-    "torch_scatter": ".libraries.torch_scatter",
-    "spconv": ".libraries.spconv",
-}
+CLIENTS = {file.name: f".libraries.{file.name}" for file in iter_modules(libraries.__path__)}
+"""The name that users give, and the module that has its hooks."""
 
 _VARIABLE = "_POINTBOX_CLIENTS"  # read by _startup/sitecustomize.py
 _STARTUP = str(Path(__file__).parents[1] / "_startup")
@@ -35,8 +29,7 @@ def activate(name: str) -> None:
     A library that pointbox supplies whole replaces an installed one only if it is named here.
 
     Args:
-        name: ``"mmcv"``, ``"open3d"``, ``"openpcdet"``, ``"pyg"``, ``"spconv"`` or
-            ``"torch_scatter"``.
+        name: A library, such as ``"mmcv"`` or ``"spconv"``. ``pointbox run --help`` lists them.
 
     Raises:
         RuntimeError: The library's operators have been imported already.
