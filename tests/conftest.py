@@ -36,6 +36,14 @@ def _no_earlier_plans():
         plans.forget()
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_user_cache(tmp_path_factory):
+    """Commands record their outputs there."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(params=BACKENDS)
 def ops(request):
     """A `backends.Backend`."""

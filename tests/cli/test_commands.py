@@ -294,13 +294,17 @@ def test_a_rerun_does_only_what_is_missing_or_changed(run):
     run(command)
     assert "0 files done, 3 done before" in run(command)
     cloud(9).tofile("scans/a.bin")
-    Path("scans/out/b.bin").write_bytes(b"cut")
+    Path("scans/out/b.bin").unlink()
     assert "2 files done, 1 done before" in run(command)
     assert_array_equal(load("scans/out/a.bin"), cloud(9)[furthest(cloud(9), 20)])
     assert len(load("scans/out/b.bin")) == 20
     Path("scans/a.bin").write_bytes(b"now broken")
-    run(command, 1)
-    assert sorted(contents("scans/out")) == ["b.bin", "town/a.bin"]
+    Path("scans/out/b.bin").write_bytes(b"edited")
+    before = contents("scans/out")
+    printed = run(command, 1)
+    assert printed.count("Its earlier output is kept") == 2
+    assert "b.bin has changed since it was written" in printed
+    assert contents("scans/out") == before
 
 
 def test_other_options_or_inputs_never_pass_for_the_same(run):

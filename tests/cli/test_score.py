@@ -57,10 +57,13 @@ def test_in_the_lidars_frame(line):
     assert [(row["class"], row["ap"]) for row in score(line)] == [("Car", "1.000000")]
 
 
-def test_a_missing_file_counts_as_no_detections_unless_it_is_not_listed(capsys):
+def test_a_missing_file_counts_as_no_detections_only_if_it_is_listed(capsys):
     Path("found/000003.txt").unlink()
     Path("found/000004.txt").write_text("\n")
-    assert score("found --labels labels --protocol iou")[0]["ap"] == "0.920000"
+    assert main(["score", "found", "--labels", "labels"]) == 1
+    assert "no file for 1 of 25 frames (000003)" in capsys.readouterr().err
+    Path("all.txt").write_text("\n".join(f"{frame:06}" for frame in range(25)))
+    assert score("found --labels labels --protocol iou --frames all.txt")[0]["ap"] == "0.920000"
     assert "no file for 1 of 25 frames (000003)" in capsys.readouterr().err
     Path("labels/val.txt").write_bytes(b"\xef\xbb\xbf000001\r\n\r\n000002.txt \r\n000001")
     assert score("found --labels labels --protocol iou --frames labels/val.txt")[0]["labels"] == "4"
@@ -113,3 +116,35 @@ def test_a_class_that_is_never_detected_gets_a_notice(capsys):
     io.write_boxes("labels_csv/000000.csv", io.Boxes(np.ones((1, 7)), labels=["Van"]))
     assert score("found_csv --labels labels_csv")[1]["ap"] == "0.000000"
     assert "no detection is of the class Van" in capsys.readouterr().err
+
+
+def test_results_in_the_devkits_data_folder():
+    Path("results").mkdir()
+    Path("results/stats_car_detection.txt").write_text("1 1 1")
+    Path("found").rename("results/data")
+    assert score("results --labels labels")[0]["r40"] == "100.000000"
+
+
+def test_results_in_another_format_are_blamed(capsys):
+    Path("result.pkl").touch()
+    assert main(["score", "result.pkl", "--labels", "labels"]) == 1
+    assert "result.pkl: the name must end in" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("folder", ["found", "labels"])
+@pytest.mark.parametrize("image_box", ["0 0 0 0", "-1 -1 -1 -1", "0.1 0.2 0.3 0.4"])
+def test_empty_image_boxes_are_named(folder, image_box, capsys):
+    path = Path(folder, "000007.txt")
+    rows = [line.split() for line in path.read_text().splitlines()]
+    path.write_text("\n".join(" ".join([*row[:4], image_box, *row[8:]]) for row in rows))
+    assert main(["score", "found", "--labels", "labels"]) == 1
+    assert f"{path} has a 3D box with an empty image box" in capsys.readouterr().err
+    assert score("found --labels labels --protocol iou")[0]["ap"] == "1.000000"
+
+
+def test_classes_on_one_side_only(capsys):
+    io.write_boxes("a.csv", io.Boxes(np.eye(2, 7) * 9 + 1, [1, 1], ["Car", "Van"]))
+    io.write_boxes("b.csv", np.eye(2, 7) * 9 + 1)
+    assert main(["score", "a.csv", "--labels", "b.csv"]) == 1
+    assert "The labels have no classes" in capsys.readouterr().err
+    assert score("a.csv --labels b.csv --ignore-classes")[0]["ap"] == "1.000000"

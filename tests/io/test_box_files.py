@@ -116,22 +116,87 @@ def test_further_kitti_columns(file, before, after, score, fields):
     assert {name: found.fields[name].item() for name in fields} == fields
 
 
-def test_custom_labels_need_a_class_by_name(file):
+def test_custom_labels(file):
     found = read_boxes(file("a.txt", "# format: [x y z dx ...]\n1 2 3 4 5 6 0.5 Car 0.9\n"))
     assert (found.boxes.tolist(), found.labels[0]) == ([[1, 2, 3, 4, 5, 6, 0.5]], "Car")
     for nothing in "", "\r\n", "# format: [x y z dx ...]\n":
         assert len(read_boxes(file("a.txt", nothing))) == 0
-    with pytest.raises(ValueError, match="not UTF-8") as error:
-        read_boxes(file("a.txt", "Car".encode("utf-16")))
+    with pytest.raises(ValueError, match="not text") as error:
+        read_boxes(file("a.txt", bytes(range(256))))
     assert str(error.value).count("a.txt") == 1
-    with pytest.raises(ValueError, match="seven numbers and a class's name"):
-        read_boxes(file("a.txt", "1 2 3 4 5 6 0.5 1\n"))
 
 
-@pytest.mark.parametrize("width", [9, 10])
-def test_velocities_are_told_where_to_go(file, width):
-    with pytest.raises(ValueError, match=r"velocities.*Boxes\(array\[:, :7\], fields="):
-        write_boxes(file("a.csv"), np.full((2, width), 0.5))
+BOX = [1.5, -2, 3, 4, 5, 6, 0.25]
+NAMES = ["x", "y", "z", "dx", "dy", "dz", "yaw"]
+ROW = " ".join(map(str, BOX))
+
+
+@pytest.mark.parametrize("further", [[0, 0], [0.5, 1], [0.5, 0.5], [2], [0.5, 0.5, 0.5]])
+def test_numbers_that_could_be_several_things_need_names(file, further):
+    array, names = np.array([BOX + further]), [*NAMES, *["vx", "vy", "vz"][: len(further)]]
+    with pytest.raises(ValueError, match=r"velocities.*`columns=`.*`Boxes`"):
+        write_boxes(file("a.csv"), array)
+    np.savetxt(file("a.txt"), array)
+    with pytest.raises(ValueError, match=r"velocities.*--columns"):
+        read_boxes(file("a.txt"))
+    write_boxes(file("a.csv"), array, columns=names)
+    write_boxes(file("a.npy"), array, columns=names)
+    np.save(file("b.npy"), array)
+    for name, given in ("a.csv", None), ("a.npy", None), ("b.npy", names), ("a.txt", names):
+        back = read_boxes(file(name), columns=given)
+        assert (back.boxes.tolist(), back.scores, back.labels) == ([BOX], None, None)
+        assert [column.item() for column in back.fields.values()] == further
+
+
+def test_a_plain_array_reads_as_it_is_written(file):
+    write_boxes(file("a.npy"), Boxes([BOX], [-7.5], [0]))
+    assert np.load(file("a.npy")).tolist() == [[*BOX, -7.5, 0]]
+    back = read_boxes(file("a.npy"))
+    assert (back.scores.tolist(), back.labels.tolist()) == ([-7.5], [0])
+
+
+@pytest.mark.parametrize(
+    ("content", "score", "label"),
+    [
+        (f"{ROW} Car 0.75", 0.75, "Car"),
+        (f"{ROW} 0.75 Car", 0.75, "Car"),
+        (f"{ROW} 0.75", 0.75, None),
+        (f"{ROW} Car 1", None, "Car"),
+        (f"{ROW} Car 0.5 0.25", None, "Car"),
+        (f"# format: [x y z dx dy dz heading_angle category_name]\n{ROW} Car", None, "Car"),
+        (f"# format: [x y z dx dy dz heading_angle category_name]\n{ROW} Car 1.0", 1, "Car"),
+        (f"center_x center_y center_z length width height heading type\n{ROW} 2", None, 2),
+        ("cx,cy,cz,h,w,l,yaw,Class,Confidence\n1.5,-2,3,6,5,4,0.25,Car,0.75", 0.75, "Car"),
+        *(
+            (f"{ROW} {name} 0.75\r\n".encode(encoding), 0.75, name)
+            for name, encoding in [("Fußgänger", "cp1252"), ("Пешеход", "cp1251"), ("é", "utf-16")]
+        ),
+    ],
+)
+def test_scores_and_classes_are_found(file, content, score, label):
+    found = read_boxes(file("a.txt", content))
+    assert found.boxes.tolist() == [BOX]
+    assert [None if a is None else a.item() for a in (found.scores, found.labels)] == [score, label]
+
+
+@pytest.mark.parametrize(
+    ("content", "columns", "cause"),
+    [
+        (f"{ROW} 1 2", [*NAMES, "score"], "9 columns, and 8 are named"),
+        (f"{ROW} 1", ["x", "y", "z", "label"], "must differ, and include x, y, z, dx"),
+        (f"# x y z h w l ry class\n{ROW} Car", None, "Line 1 looks like one"),
+    ],
+)
+def test_wrong_names(file, content, columns, cause):
+    with pytest.raises(ValueError, match=cause):
+        read_boxes(file("a.txt", content), columns=columns)
+
+
+def test_records_go_into_the_operators():
+    boxes, cloud = Boxes([BOX, BOX], [0.5, 0.9]), pointbox.io.Cloud([BOX[:3], [50, 0, 0]])
+    assert pointbox.points_in_boxes(cloud, boxes).tolist() == [0, -1]
+    assert pointbox.nms3d(boxes, boxes.scores, 0.5).tolist() == [1]
+    assert pointbox.furthest_point_sample([cloud, cloud], 2).tolist() == [[0, 1]] * 2
 
 
 def test_to_kitti_takes_a_calibrations_file(file):

@@ -1,5 +1,6 @@
 """The public calibration, and writing KITTI's labels and results."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -110,3 +111,36 @@ def test_tracking_labels_keep_their_frames_and_tracks(tmp_path):
     got = io.read_boxes(tmp_path / "a.txt", calibration=PINHOLE)
     for key in ("frame", "track"):
         assert got.fields[key].tolist() == wanted.fields[key].tolist()
+
+
+MOVES = {
+    "in place": lambda boxes, step: (np.add(boxes.boxes, step, out=boxes.boxes), boxes[[0, 1]])[1],
+    "replaced": lambda boxes, step: replace(boxes, boxes=boxes.boxes + step),
+    "rebuilt": lambda boxes, step: io.Boxes(boxes.boxes + step, None, boxes.labels, boxes.fields),
+    "copied": lambda boxes, step: replace(
+        boxes, boxes=boxes.boxes + 40 * step, fields={**boxes.fields}
+    ),
+}
+
+
+@pytest.mark.parametrize("move", MOVES)
+@pytest.mark.parametrize("axis", [1, 2])
+def test_only_a_moved_box_gets_a_new_image_box(tmp_path, move, axis):
+    row = "Car 0.10 2 -1.5 591 171 611 189 2 2 4 0 1 12 -1.57\n"
+    (tmp_path / "a.txt").write_text(row * 2)
+    step = np.zeros((2, 7))
+    step[0, axis] = 0.1
+    moved = MOVES[move](io.read_boxes(tmp_path / "a.txt", calibration=PINHOLE), step)
+    got = io.to_kitti(moved, PINHOLE)
+    fresh = io.to_kitti(io.Boxes(moved.boxes, labels=moved.labels), PINHOLE)
+    for key, old in ("bbox", [591, 171, 611, 189]), ("alpha", -1.5), ("truncated", 0.1):
+        assert_allclose(got[key], [fresh[key][0], old])
+    assert got["occluded"].tolist() == [2, 2]
+
+
+def test_no_field_is_dropped(tmp_path):
+    boxes = io.read_boxes(FILES / "extra_columns_label.txt", calibration=PINHOLE)
+    io.write_boxes(tmp_path / "a.txt", boxes, calibration=PINHOLE)
+    assert (tmp_path / "a.txt").read_text().splitlines()[0].endswith(" 512 2019_01_15 0007")
+    with pytest.raises(ValueError, match="no column for the field 'vx'"):
+        io.write_boxes(tmp_path / "a.txt", boxes.with_fields(vx=np.ones(4)), calibration=PINHOLE)

@@ -15,7 +15,21 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from pointbox.io import Cloud, read_points, write_points
 
-NAMED = ["ply", "ply.gz", "pcd", "las", "laz", "e57", "feather", "csv", "xyz", "txt", "asc", "pts"]
+NAMED = [
+    "ply",
+    "ply.gz",
+    "pcd",
+    "las",
+    "laz",
+    "e57",
+    "feather",
+    "csv",
+    "xyz",
+    "txt",
+    "asc",
+    "pts",
+    "tsv",
+]
 MAP = np.array([512_345.678, 5_412_345.678, 312.5])
 PLY = "ply\nformat {} 1.0\nelement vertex {}\n" + "".join(f"property float {c}\n" for c in "xyz")
 PCD = "VERSION .7\nFIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nCOUNT 1 1 1\nWIDTH {1}\nHEIGHT 1\n"
@@ -137,6 +151,21 @@ SAVED = {
     "counted.csv": "//X,Y,Z\n2,,\n1.5,-2,3\n4,5.25,6\n",
     "two_scans.pts": "1\n1.5 -2 3 -9\n1\n4 5.25 6 7\n",
     "bare.pts": "1.5 -2 3\n4 5.25 6\n",
+    "utf16.txt": "x\ty\tz\r\n1.5\t-2\t3\r\n4\t5.25\t6\r\n".encode("utf-16"),
+    "ansi.csv": "x;y;z;Höhe\n1,5;-2;3;1\n4;5,25;6;1\n".encode("cp1252"),
+    "ouster.csv": "# frame: 3\n# TIME (ns), X1 (m), Y1 (m), Z1 (m)\n7,1.5,-2,3\n7,4,5.25,6\n",
+    "units.txt": "# columns: t x (m) y (m) z (m)\n7 1.5 -2 3\n7 4 5.25 6\n",
+    "paraview.csv": '"i","Points:0","Points:1","Points:2"\n7,1.5,-2,3\n7,4,5.25,6\n',
+    "veloview.csv": "Points_m_XYZ:0,Points_m_XYZ:1,Points_m_XYZ:2\n1.5,-2,3\n4,5.25,6\n",
+    "survey.csv": "Point,Northing,Easting,Elevation\n1,-2,1.5,3\n2,5.25,4,6\n",
+    "prose.xyz": "# Exported from the scanner\n1.5 -2 3 9\n4 5.25 6 9\n",
+    "first_named.xyz": "# x y z\n1.5 -2 3 9\n4 5.25 6 9\n",
+    "windows_nans.xyz": "-1.#IND 1.#QNAN0 1.#INF\n1.5 -2 3\n-nan(ind) 1.#R 0\n4 5.25 6\n",
+    "windows_nans.csv": "x;y;z\n1,5;-2;3\n1.#QNAN;0;0\n4;5,25;6\n",
+    "windows_nans.pcd": PCD.format("ascii", 4) + "1.5 -2 3\n1 1 1.#QNAN\n-nan(ind) 0 0\n4 5.25 6",
+    "windows_nans.ply": ASCII_PLY.replace("vertex 2", "vertex 3") + "1 1 -1.#IND00e+000 # gap\n",
+    "open3d.xyzrgb": "1.5 -2 3 0.1 0.2 0.3\n4 5.25 6 0.4 0.5 0.6\n",
+    "open3d.xyzn": "1.5 -2 3 0 0 1\n4 5.25 6 0 0 1\n",
     "ascii.ply": ASCII_PLY,
     "lists.ply": ASCII_PLY.replace(
         "property float y", "property list uchar int a\nproperty float y"
@@ -346,7 +375,7 @@ def test_empty_and_cut_off_files(file, ending):
     path = file(f"a.{ending}")
     write_points(path, np.random.default_rng(0).random((200, 4), np.float32))
     whole = path.read_bytes()
-    for size in 0, 3, 45, len(whole) // 2 + 1, len(whole) - 41:
+    for size in 0 + (ending == "bin"), 3, 45, len(whole) // 2 + 1, len(whole) - 41:
         path.write_bytes(whole[:size])
         with pytest.raises(ValueError, match=re.escape(str(path)) + ".*(is empty|cut off)"):
             read_points(path)
@@ -399,7 +428,7 @@ WRONG = {
         "cut off",
     ),
     "range.ply": (ASCII_PLY.replace("float y", "uchar y"), "'y' has a value that is no uint8"),
-    "utf16.csv": ("x,y,z\n1,2,3\n".encode("utf-16"), "not UTF-8"),
+    "binary.csv": (bytes(range(256)), "not text"),
 }
 
 
@@ -446,3 +475,69 @@ def test_errors_name_the_file_asked_for(tmp_path):
     with pytest.raises(FileNotFoundError) as error:
         write_points(tmp_path / "missing" / "a.npy", POINTS)
     assert Path(error.value.filename).name == "a.npy"
+
+
+XYZ = np.random.default_rng(0).uniform(-50, 50, (60, 3)).round(3)
+ROWS = np.arange(60)
+UNNAMED = {
+    "measured twice": ([ROWS // 2], XYZ, ""),
+    "a scan's number": ([ROWS // 20], XYZ, ""),
+    "one scan": ([ROWS * 0], XYZ, ""),
+    "rings": ([ROWS % 4], XYZ, ""),
+    "row and column": ([ROWS // 6, ROWS % 6], XYZ, ""),
+    "a clock": ([1.7e9 + ROWS / 8], XYZ, ""),
+    "gaps before millimetres": ([3 * ROWS], (1000 * XYZ).round().astype(int), ""),
+    "scans before millimetres": ([ROWS // 20], (1000 * XYZ).round().astype(int), ""),
+    "shuffled before millimetres": ([ROWS * 7 % 60], (1000 * XYZ).round().astype(int), ""),
+    "other names": ([ROWS / 8], XYZ, "# time a b c\n"),
+    "other units": ([ROWS / 8], XYZ, "// Time (s), X (mm), Y (mm), Z (mm)\n"),
+    "names of several words": ([ROWS / 8], XYZ, "GPS time Lat Lon Height\n"),
+}
+
+
+@pytest.mark.parametrize("case", UNNAMED)
+def test_other_columns_before_the_coordinates_need_names(file, case):
+    before, xyz, header = UNNAMED[case]
+    rows = zip(*before, *xyz.T, strict=True)
+    path = file("a.txt", header + "".join(" ".join(map(str, row)) + "\n" for row in rows))
+    with pytest.raises(ValueError, match="--columns"):
+        read_points(path)
+    cloud = read_points(path, columns=[*"ab"[: len(before)], *"xyz"])
+    assert_array_equal(cloud.xyz, xyz)
+    assert_array_equal(cloud.fields["a"], before[0])
+
+
+def test_sorted_voxels_and_millimetres_are_coordinates(file):
+    rng = np.random.default_rng(0)
+    for rows in np.unique(rng.integers(0, 9, (99, 4)), axis=0), rng.integers(-9999, 9999, (99, 4)):
+        np.savetxt(file("a.xyz"), rows, "%d")
+        assert_array_equal(read_points(file("a.xyz")).xyz, rows[:, :3])
+
+
+def test_names_order_a_bin_and_an_array(file):
+    names, rows = ["time", "x", "y", "z"], np.float32([[9, *point] for point in POINTS])
+    write_points(file("a.bin"), rows, columns=names)
+    assert file("a.bin").read_bytes() == rows.tobytes()
+    np.save(file("a.npy"), rows)
+    for name in "a.bin", "a.npy":
+        assert read_points(file(name), columns=names).xyz.tolist() == POINTS
+
+
+def test_an_empty_bin_has_no_points(file):
+    assert read_points(file("a.bin", b"")).xyz.shape == (0, 3)
+
+
+@pytest.mark.parametrize("last", [1.55e15, 1.55e18, -1])
+def test_waymos_six_columns_get_the_right_advice(file, last):
+    rows = lidar_rows(6, 600, 0)
+    rows[:, 4:] = np.c_[rows[:, 3] ** 4, np.full(600, last)]
+    with pytest.raises(ValueError, match="Pass --columns 6 "):
+        read_points(file("a.bin", rows.tobytes()))
+
+
+def test_open3ds_colours_are_from_0_to_1(file):
+    colour = {name: np.uint8([255, 51]) for name in ("red", "green", "blue")}
+    write_points(file("a.xyzrgb"), Cloud(POINTS, colour))
+    assert np.loadtxt(file("a.xyzrgb"))[:, 3].tolist() == [1, 0.2]
+    with pytest.raises(ValueError, match="stands for the columns x, y, z, nx"):
+        write_points(file("a.xyzn"), Cloud(POINTS, colour))

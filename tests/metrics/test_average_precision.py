@@ -69,14 +69,26 @@ def test_a_match_counts_in_the_range_of_its_label():
 
 
 def test_classes_without_labels_are_left_out_with_a_warning():
-    found = cars(10, 20, scores=[1, 2], labels=["car", "Car"])
-    with pytest.warns(UserWarning, match=r"no label of \['Car'\].* classes are \['car'\]"):
+    found = cars(10, 20, scores=[1, 2], labels=["car", "bus"])
+    with pytest.warns(UserWarning, match=r"no label of \['bus'\].* classes are \['car'\]"):
         assert average_precision(found, cars(10, labels=["car"])).mean == 1
     assert average_precision(found, cars(10, labels=["car"]), threshold={"car": 0.7}).ap == {
         "car": 1
     }
-    with pytest.warns(UserWarning, match="The labels have no classes"):
-        assert average_precision(found, cars(10, 20)).ap == {"all": 1}
+
+
+@pytest.mark.parametrize("labels", [None, ["Car", "bus"], [0, 1]])
+def test_classes_must_be_named_alike(labels):
+    found = cars(10, 20, scores=[1, 2], labels=["car", "bus"])
+    with pytest.raises(ValueError, match=r"\['bus', 'car'\]"):
+        average_precision(found, cars(10, 20, labels=labels))
+
+
+def test_velocities_are_no_score_and_class():
+    moving = np.array([[10, 0, 0, 4, 2, 2, 0, 0.5, 0]])
+    for found, labels in (moving, cars(10)), (cars(10, scores=[1]), moving):
+        with pytest.raises(ValueError, match=r"\[0\]`: .*velocities.*`Boxes`"):
+            average_precision(found, labels)
 
 
 @pytest.mark.parametrize(

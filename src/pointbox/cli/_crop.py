@@ -12,21 +12,18 @@ from pathlib import Path
 from .. import roipoint_pool3d
 from .._core.operator import Array
 from ..io._boxes import FORMATS as BOX_FORMATS
+from ..io._crs import without_crs
 from ..io._files import format_of, split_name
-from ..io._points import FORMATS, encode_points
+from ..io._points import FORMATS, Columns, encode_points
 from ._device import compute
-from ._inputs import (
-    INDEX_COLUMNS,
-    SCAN_FORMATS,
+from ._inputs import INDEX_COLUMNS, SCAN_FORMATS, Names, find_boxes, geometry, read_frame, read_scan
+from ._job import add_job_options, run_job
+from ._options import (
+    add_box_columns_option,
     add_calibration_option,
     add_columns_option,
     add_format_option,
-    find_boxes,
-    geometry,
-    read_frame,
-    read_scan,
 )
-from ._job import add_job_options, run_job
 from ._task import Create, NoTask, Result, Task
 
 _SLOTS = 1 << 22  # for the boxes' points, to fill at once
@@ -51,13 +48,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_calibration_option(parser)
     add_format_option(parser, FORMATS)
     add_columns_option(parser)
+    add_box_columns_option(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     for path in filter(None, (arguments.boxes, arguments.calibration)):
         path.stat()  # so that a mistyped name is one error, and not one a scan
     options = arguments.relative, arguments.format, arguments.columns
-    work = Crop(*options, arguments.boxes, arguments.calibration, arguments.device)
+    work = Crop(
+        *options, arguments.boxes, arguments.calibration, arguments.device, arguments.box_columns
+    )
     run_job(work, arguments, INDEX_COLUMNS)
 
 
@@ -65,10 +65,11 @@ def run(arguments: argparse.Namespace) -> None:
 class Crop:
     relative: bool
     format: str | None
-    columns: int | None
+    columns: Columns
     boxes: Path = field(repr=False)  # each task names its own files
     calibration: Path | None = field(repr=False)
     device: str = field(repr=False)
+    box_columns: Names = None
     formats = SCAN_FORMATS
 
     def task(self, source: Path, relative: str) -> Task:
@@ -88,7 +89,7 @@ class Crop:
 
     def __call__(self, task: Task, create: Create) -> Result:
         cloud = read_scan(task.source, self.columns)
-        boxes = read_frame(task.source, *task.companions)
+        boxes = read_frame(task.source, *task.companions, columns=self.box_columns)
         ending = self.format or format_of(task.source.name, FORMATS)
         scan = Path(task.name).with_name(task.source.name).as_posix()
         rows: list[list[object]] = [[]] * len(boxes)
@@ -96,7 +97,7 @@ class Crop:
             box, points = boxes.boxes[number], cloud[inside]
             if self.relative:
                 moved = geometry(points.xyz) - box[:3]
-                points = replace(points, xyz=moved.astype(geometry(points.xyz).dtype))
+                points = without_crs(replace(points, xyz=moved.astype(geometry(points.xyz).dtype)))
             label = "" if boxes.labels is None else boxes.labels[number : number + 1].tolist()[0]
             score = "" if boxes.scores is None else float(boxes.scores[number])
             name = f"{task.name}_{number}_{_safe(str(label))}.{ending}"

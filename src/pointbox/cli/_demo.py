@@ -21,7 +21,14 @@ from .._scene import Floats, scatter_proposals, street_scene
 from ..plot._draw import Layer, check_picture, draw, save
 from ._device import Device, add_device_option, open_device
 from ._errors import UserError
-from ._inputs import add_calibration_option, add_columns_option, read_boxes_of, read_scan
+from ._inputs import read_boxes_of, read_scan
+from ._named_output import check_output, recording
+from ._options import (
+    add_box_columns_option,
+    add_calibration_option,
+    add_columns_option,
+    add_overwrite_option,
+)
 
 _VOXEL_SIZE, _BOUNDS = 0.1, (-1e4,) * 3 + (1e4,) * 3
 _SAMPLES = 4096
@@ -54,6 +61,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_calibration_option(parser)
     add_columns_option(parser)
+    add_box_columns_option(parser)
+    add_overwrite_option(parser)
     parser.add_argument(
         "--picture",
         type=Path,
@@ -66,6 +75,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.picture:
         check_picture(arguments.picture)
+        check_output(arguments.picture, arguments.overwrite)
     name, scan, labelled = _load(arguments)
     device = open_device(arguments.device)
     print(f"Scan:      {name}, {len(scan):,} points of {scan.shape[1]} values")
@@ -82,7 +92,8 @@ def run(arguments: argparse.Namespace) -> None:
     print("compile: what the first call took on top. Later runs load the kernels from a cache.")
 
     if arguments.picture:
-        _draw(arguments.picture, name, scan, samples, proposals, keep, indices)
+        with recording(arguments.picture):
+            _draw(arguments.picture, name, scan, samples, proposals, keep, indices)
         print(f"\nWrote {arguments.picture}")
 
 
@@ -99,7 +110,9 @@ def _load(arguments: argparse.Namespace) -> tuple[str, Floats, Floats | None]:
     scan = np.column_stack([cloud.xyz - origin, *features[:_MAX_FEATURES]]).astype(np.float32)
     if not arguments.boxes:
         return arguments.scan.name, scan, None
-    boxes = read_boxes_of(arguments.scan, arguments.boxes, arguments.calibration).boxes
+    boxes = read_boxes_of(
+        arguments.scan, arguments.boxes, arguments.calibration, arguments.box_columns
+    ).boxes
     if not len(boxes):
         raise UserError(f"{arguments.boxes}: it holds no boxes.")
     boxes = np.column_stack([boxes[:, :3] - origin, boxes[:, 3:]])

@@ -1,6 +1,6 @@
 """Pairs the files of detections and labels by frame, and reads them for scoring."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -10,11 +10,10 @@ import numpy as np
 from .. import io
 from ..io._boxes import FORMATS
 from ..io._calibration import AXES_ONLY
-from ..io._files import naming, split_name
+from ..io._files import format_of, naming, open_text, split_name
 from ..io._kitti import is_kitti
-from ..io._table import open_text
 from ._errors import UserError
-from ._inputs import find_calibration, walk
+from ._inputs import Names, check_scores, find_calibration, read_labels, walk
 
 _ENDINGS = ("boxes.csv", "boxes.npy", "label.txt", *FORMATS)
 _NOTHING = io.Boxes(np.empty((0, 7)))
@@ -30,6 +29,8 @@ def find_frames(
     detections: Path, labels: Path, listed: Path | None, output: Path | None
 ) -> list[Frame]:
     """The listed frames, or all that have labels. Two single files are one frame."""
+    if (detections / "data").is_dir() and not (labels / "data").is_dir():
+        detections /= "data"  # as KITTI's devkit has it
     found, truth = _by_frame(detections, listed, output), _by_frame(labels, listed, output)
     if detections.is_file() and labels.is_file():
         found = dict.fromkeys(truth, detections)
@@ -42,23 +43,29 @@ def find_frames(
     if not any(name in found for name in names):
         which = f" for the frames of {listed}" * bool(listed)
         raise UserError(f"{detections} has no file of boxes{which}.")
+    if listed is None and (missing := [name for name in names if name not in found]):
+        raise UserError(
+            f"{detections} has no file for {count_frames(missing, names)}. List the frames to "
+            f"score with --frames. One that is listed and has no file counts as no detections."
+        )
     return [Frame(name, found.get(name), truth[name]) for name in names]
+
+
+def count_frames(some: Sequence[str], frames: Sized) -> str:
+    names = ", ".join(some[:3]) + ", ..." * (len(some) > 3)
+    return f"{len(some):,} of {len(frames):,} frames ({names})"
 
 
 def _by_frame(place: Path, listed: Path | None, output: Path | None) -> dict[str, Path]:
     """A folder may also hold the list of frames, and the scores of an earlier run."""
     if not place.is_dir():
         place.stat()
-        if output and output.resolve() == place.resolve():
-            raise UserError(f"-o {output} is an input.")
+        with naming(place):
+            format_of(place.name, FORMATS)
         return {split_name(place.name, _ENDINGS)[0]: place}
     files: dict[str, Path] = {}
     for path in walk(place, _ENDINGS, (), _refuse):
-        if _same(path, output) and not path.read_bytes().startswith(
-            (b"class,metric,", b"class,from,")
-        ):
-            raise UserError(f"-o {output} is an input.")
-        if not _same(path, listed) and not _same(path, output):
+        if not _same(path, listed) and not (_same(path, output) and _holds_scores(path)):
             name = split_name("/".join(path.parts[len(place.parts) :]), _ENDINGS)[0]
             if files.setdefault(name, path) != path:
                 raise UserError(f"{files[name]} and {path} are the same frame. Keep one.")
@@ -67,6 +74,10 @@ def _by_frame(place: Path, listed: Path | None, output: Path | None) -> dict[str
 
 def _same(path: Path, other: Path | None) -> bool:
     return other is not None and path.name == other.name and path.resolve() == other.resolve()
+
+
+def _holds_scores(path: Path) -> bool:
+    return path.read_bytes().startswith((b"class,metric,", b"class,from,"))
 
 
 def _refuse(folder: Path, cause: str) -> NoReturn:
@@ -88,7 +99,9 @@ def uses_kitti(frames: list[Frame]) -> bool:
     return next((kind for kind in kinds if kind is not None), False)
 
 
-def read_for_kitti(frames: Iterable[Frame], calibration: Path | None) -> Iterator[tuple[Any, Any]]:
+def read_for_kitti(
+    frames: Iterable[Frame], calibration: Path | None, columns: tuple[Names, Names]
+) -> Iterator[tuple[Any, Any]]:
     """Each frame's detections and labels. Detections in the lidar's frame need the calibration."""
     for frame in frames:
         if is_kitti(frame.labels) is False:
@@ -97,16 +110,16 @@ def read_for_kitti(frames: Iterable[Frame], calibration: Path | None) -> Iterato
         found: dict[str, Any] = {"name": []}
         if path and is_kitti(path) is not False:
             found = io.read_kitti(path)
-        elif path and len(boxes := io.read_boxes(path)):
+        elif path and len(boxes := io.read_boxes(path, columns=columns[0])):
             with naming(path):
                 found = io.to_kitti(boxes, _calibration(frame, calibration, path))
         if len(found["name"]):
-            _check_scores(path, found.get("score"))
+            check_scores(path, found.get("score"))
         yield found, io.read_kitti(frame.labels)
 
 
 def read_in_lidar_frame(
-    frames: Iterable[Frame], calibration: Path | None
+    frames: Iterable[Frame], calibration: Path | None, columns: tuple[Names, Names]
 ) -> Iterator[tuple[io.Boxes, io.Boxes]]:
     """Where both are KITTI's files, no overlap or distance depends on the calibration."""
     for frame in frames:
@@ -117,16 +130,17 @@ def read_in_lidar_frame(
         camera = AXES_ONLY
         if in_camera and (in_lidar or calibration):
             camera = _calibration(frame, calibration, (in_lidar or in_camera)[0])
-        found, labels = (_read(path, None if path in in_lidar else camera) for path in paths)
+        first, second = (None if path in in_lidar else camera for path in paths)
+        found = _NOTHING
+        if frame.detections:
+            found = io.read_boxes(frame.detections, calibration=first, columns=columns[0])
+        labels = read_labels(frame.labels, second, columns[1], "--label-columns")
         if len(found):
-            _check_scores(frame.detections, found.scores)
-        yield found, labels
+            check_scores(frame.detections, found.scores)
+        yield _one_frame(found, frame.detections, first), _one_frame(labels, frame.labels, second)
 
 
-def _read(path: Path | None, camera: io.Calibration | None) -> io.Boxes:
-    if path is None:
-        return _NOTHING
-    boxes = io.read_boxes(path, calibration=camera)
+def _one_frame(boxes: io.Boxes, path: Path | None, camera: io.Calibration | None) -> io.Boxes:
     if camera and "frame" in boxes.fields:
         raise UserError(f"{path}: it has KITTI's tracking labels. Scoring needs a file a frame.")
     return boxes if boxes.labels is None else replace(boxes, labels=boxes.labels.astype(str))
@@ -140,13 +154,3 @@ def _calibration(frame: Frame, place: Path | None, source: Path) -> io.Calibrati
         )
     owner = frame.labels if frame.labels.suffix.lower() == ".txt" else frame.detections or source
     return io.read_calibration(find_calibration(owner, frame.name, place)[0])
-
-
-def _check_scores(path: Path | None, scores: Any) -> None:
-    if scores is None:
-        raise UserError(
-            f"{path}: it has no scores. They are the 16th value in KITTI's results, and the column "
-            f"`score` in a table with a header, such as: x y z dx dy dz yaw label score."
-        )
-    if np.isnan(scores).any():
-        raise UserError(f"{path}: the score of box {np.isnan(scores).argmax() + 1} is missing.")

@@ -1,65 +1,28 @@
 """Finds a command's input files, and reads them."""
 
-import argparse
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
 from .. import io
 from .._core.operator import Array
-from ..io._files import format_of, split_name
-from ..io._points import FORMATS, decode_points, finite_points
-from ..io._records import BOX
+from ..io._files import FormatError, format_of, split_name
+from ..io._names import ASK_FOR_NAMES, BOX
+from ..io._points import FORMATS, Columns, decode_points, finite_points
 from ._errors import UserError, explain
 
-# Beside scans, a .txt file is more often labels or a README than points.
-SCAN_FORMATS = tuple(ending for ending in FORMATS if ending != "txt")
+# Beside scans, a .txt or .tsv file is more often labels or a README than points.
+SCAN_FORMATS = tuple(ending for ending in FORMATS if ending not in ("txt", "tsv"))
 _BOX_ENDINGS = (".boxes.csv", ".boxes.npy", ".label.txt", ".csv", ".tsv", ".npy", ".txt")
 _CALIBRATION_ENDINGS = (".calib.txt", ".txt")
 _LABELLED = {ending[1:] for ending in (*_BOX_ENDINGS, *_CALIBRATION_ENDINGS) if "." in ending[1:]}
+Names: TypeAlias = Sequence[str] | None
 INDEX = "index.csv"
 INDEX_COLUMNS = ("file", "scan", "box", "label", "points", *BOX, "score")
 """Those of the table that `crop` writes beside its clouds."""
-
-
-def at_least(least: int) -> Callable[[str], int]:
-    """The type of an option that takes a whole number."""
-
-    def whole_number(text: str) -> int:
-        if not text.isdecimal() or not least <= int(text) < 2**31:
-            raise argparse.ArgumentTypeError(f"needs a whole number from {least}, got {text!r}")
-        return int(text)
-
-    return whole_number
-
-
-def add_columns_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--columns",
-        type=at_least(3),
-        metavar="N",
-        help="float32 values a point in .bin files (default: 4, or 5 in a .pcd.bin)",
-    )
-
-
-def add_calibration_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--calibration",
-        type=Path,
-        metavar="PATH",
-        help="for KITTI labels: their calibration file, or a folder with one of each name",
-    )
-
-
-def add_format_option(parser: argparse.ArgumentParser, formats: Sequence[str]) -> None:
-    parser.add_argument(
-        "--format",
-        type=lambda text: text.lower().lstrip("."),
-        choices=formats,
-        help="the outputs' format (default: each input's)",
-    )
 
 
 def walk(
@@ -131,15 +94,8 @@ def _companion(option: str, place: Path, stem: str, endings: Sequence[str], owne
     return found[0]
 
 
-def read_scan(path: Path, columns: int | None, may_be_empty: bool = False) -> io.Cloud:
+def read_scan(path: Path, columns: Columns, may_be_empty: bool = False) -> io.Cloud:
     """A cloud with at least one point or, if it `may_be_empty`, one that was written with none."""
-    if (
-        may_be_empty
-        and path.suffix.lower() == ".bin"
-        and path.is_file()
-        and not path.stat().st_size
-    ):
-        return io.Cloud(np.empty((0, 3), np.float32))
     whole = decode_points(path, columns)
     cloud = finite_points(whole)
     if not len(cloud) and (len(whole) or not may_be_empty):
@@ -147,15 +103,42 @@ def read_scan(path: Path, columns: int | None, may_be_empty: bool = False) -> io
     return cloud
 
 
-def read_boxes(path: Path, calibration: Path | None = None) -> io.Boxes:
-    """Boxes from the files that `find_boxes` gives."""
-    return io.read_boxes(path, calibration=calibration)
+def read_labels(
+    path: Path, calibration: Path | io.Calibration | None, columns: Names, option: str
+) -> io.Boxes:
+    """Boxes that need no scores, and whose columns the given option names."""
+    try:
+        boxes = io.read_boxes(path, calibration=calibration, columns=columns)
+        if columns is None and _has_doubtful_scores(path, boxes):
+            raise FormatError(
+                f"{path}: its eighth column could be a score, a class or a velocity. "
+                f"{ASK_FOR_NAMES}, such as {','.join(BOX)},vx,vy."
+            )
+    except FormatError as error:
+        raise FormatError(str(error).replace("with --columns", f"with {option}")) from None
+    return boxes
 
 
-def read_boxes_of(scan: Path, boxes: Path, calibration: Path | None) -> io.Boxes:
+def _has_doubtful_scores(path: Path, boxes: io.Boxes) -> bool:
+    if boxes.scores is None or path.suffix.lower() != ".npy" or np.load(path, "r").dtype.names:
+        return False
+    return not ((boxes.scores > 0) & (boxes.scores <= 1)).all()
+
+
+def check_scores(path: Path | None, scores: Array | None) -> None:
+    if scores is None:
+        raise UserError(
+            f"{path}: it has no scores. They are the 16th value in KITTI's results, and otherwise "
+            f"the column `score`. Without a header, name the columns with --columns."
+        )
+    if np.isnan(scores).any():
+        raise UserError(f"{path}: the score of box {np.isnan(scores).argmax() + 1} is missing.")
+
+
+def read_boxes_of(scan: Path, boxes: Path, calibration: Path | None, columns: Names) -> io.Boxes:
     """The boxes of a single scan."""
     stem = split_name(scan.name, FORMATS)[0]
-    return read_frame(scan, *find_boxes(scan, stem, boxes, calibration))
+    return read_frame(scan, *find_boxes(scan, stem, boxes, calibration), columns=columns)
 
 
 def frames_of(boxes: io.Boxes, calibration: Path | None = None) -> Array | None:
@@ -163,9 +146,12 @@ def frames_of(boxes: io.Boxes, calibration: Path | None = None) -> Array | None:
     return boxes.fields.get("frame") if calibration else None
 
 
-def read_frame(scan: Path, path: Path, calibration: Path | None = None) -> io.Boxes:
-    """As `read_boxes`. Of a drive, it gives the frame whose number is the scan's name."""
-    boxes, stem = read_boxes(path, calibration), split_name(scan.name, FORMATS)[0]
+def read_frame(
+    scan: Path, path: Path, calibration: Path | None = None, *, columns: Names
+) -> io.Boxes:
+    """As `read_labels`. Of a drive, it gives the frame whose number is the scan's name."""
+    boxes = read_labels(path, calibration, columns, "--box-columns")
+    stem = split_name(scan.name, FORMATS)[0]
     frames = frames_of(boxes, calibration)
     if frames is not None and stem.isdecimal():
         return boxes[frames == int(stem)]

@@ -7,16 +7,19 @@ from concurrent.futures import BrokenExecutor, Future
 from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 
-from ..io._files import replacing, split_name
+from ..io._files import split_name
+from ..io._replacing import drafting, replacing
 from ..io._table import write_rows
 from . import _ray, _workers
 from ._device import open_device
 from ._errors import EXPECTED, UserError, explain
 from ._inputs import INDEX
+from ._named_output import check_output, recording
+from ._options import add_overwrite_option
 from ._output import Output
 from ._plan import Plan
 from ._progress import Progress
-from ._task import Outcome, Task, Work
+from ._task import Outcome, Task, Work, describe
 
 _INDEXING = Task("", Path())  # the journal's name for writing it, which no input's task has
 
@@ -26,11 +29,7 @@ def add_job_options(parser: argparse.ArgumentParser, inputs: str, output: str) -
     add = parser.add_argument
     add("inputs", nargs="+", type=Path, metavar="INPUT", help=f"{inputs}, or folders of them")
     add("-o", "--output", type=Path, required=True, help=output)
-    add(
-        "--overwrite",
-        action="store_true",
-        help="delete the output folder's results of other options, and replace files in the way",
-    )
+    add_overwrite_option(parser, ", and the output folder's results of other options")
     add("--device", default="cpu", help="cpu (the default), or a PyTorch device such as cuda")
     add(
         "--ray",
@@ -53,10 +52,9 @@ def run_one(work: Work, arguments: argparse.Namespace, formats: Collection[str])
         raise UserError(f"-o {output} does not end in .{arguments.format}, as --format asks.")
     open_device(arguments.device)
     progress, task = Progress(), work.task(source, source.name)._replace(name=output.name)
-    if output.exists() and any(map(output.samefile, [source, *task.companions])):
-        raise UserError(f"{output} is an input, and would be lost. Give -o another name.")
+    check_output(output, arguments.overwrite, [source, *task.companions])
     output.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(output) as file:
+    with recording(output), replacing(output) as file:
         result = _workers.interruptibly(lambda: work(task, lambda _: nullcontext(file)))
     progress.succeed(source, result.notice)
     progress.summarise(output)
@@ -108,15 +106,14 @@ class _Job:
 
     def run(self, index: Sequence[str]) -> None:
         count, seconds = self._skip_finished(index)
-        self._output.remove(_INDEXING.name)  # an index stands only where the job has ended
-        for task, _ in self._plan:
-            self._output.remove(task.name)
         if count:
             with self._open_workers(count, seconds) as workers:
                 self._progress.start(count)
                 self._share_out(workers)
         if index:
             self._write_index(index)
+        if not self._progress.failed:
+            self._output.delete_superseded()
 
     def _skip_finished(self, index: Sequence[str]) -> tuple[int, float]:
         """Check all outputs before any work. Gives the tasks left, and their seconds in Python."""
@@ -124,8 +121,8 @@ class _Job:
             self._output.check(INDEX)
         else:
             for task, _ in self._plan:
-                self._output.check(task.name)
-        self._output.adopt(repr(self._work))
+                self._output.check(task.name, spare_edits=False)  # an edit fails only its own task
+        self._output.adopt(describe(self._work))
         count, seconds = 0, 0.0
         for task, stamp in self._plan:
             if self._output.is_done(task, stamp):
@@ -151,7 +148,9 @@ class _Job:
 
         for (task, stamp), future in _workers.as_finished(start, self._plan, workers.room):
             if error := self._collect(task, stamp, future):
-                self._progress.fail(task.source, error.removeprefix(f"{task.source.absolute()}: "))
+                error = error.removeprefix(f"{task.source.absolute()}: ")
+                kept = " Its earlier output is kept." * self._output.has_outputs(task)
+                self._progress.fail(task.source, error + kept)
 
     def _collect(self, task: Task, stamp: str, future: Future[Outcome]) -> str:
         """Publish a finished task's outputs, or give the cause of its failure."""
@@ -169,7 +168,7 @@ class _Job:
         return outcome.error
 
     def _write_index(self, columns: Sequence[str]) -> None:
-        with (self._output.drafts / INDEX).open("wb") as file:
+        with drafting(self._output.drafts / INDEX) as file:
             write_rows(file, [columns])
             write_rows(file, self._output.rows())
         self._output.publish(_INDEXING, "", Outcome(files=[(INDEX, INDEX)]))

@@ -10,21 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from .. import nms3d
+from ..io import read_boxes
 from ..io._boxes import FORMATS, WRITABLE, encode_boxes
 from ..io._files import format_of, split_name
 from ._device import compute
 from ._errors import UserError
-from ._inputs import (
-    add_calibration_option,
-    add_format_option,
-    at_least,
-    find_calibration,
-    frames_of,
-    geometry,
-    read_boxes,
-    renamed,
-)
+from ._inputs import Names, check_scores, find_calibration, frames_of, geometry, renamed
 from ._job import add_job_options, run_job, run_one
+from ._options import add_box_columns_option, add_calibration_option, add_format_option, at_least
 from ._task import Create, Result, Task
 
 
@@ -48,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-keep", type=at_least(1), metavar="N", help="keep at most this many boxes a file")
     add_calibration_option(parser)
     add_format_option(parser, WRITABLE)
+    add_box_columns_option(parser, "--columns")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -55,7 +49,7 @@ def run(arguments: argparse.Namespace) -> None:
     if not 0 <= threshold <= 1:
         raise UserError(f"--iou-threshold must be from 0 to 1, got {threshold:g}.")
     options = arguments.iou, arguments.ignore_labels, arguments.max_keep, arguments.format
-    work = Nms(threshold, *options, arguments.calibration, arguments.device)
+    work = Nms(threshold, *options, arguments.calibration, arguments.device, arguments.columns)
     if not run_one(work, arguments, FORMATS):
         run_job(work, arguments)
 
@@ -69,6 +63,7 @@ class Nms:
     format: str | None
     calibration: Path | None = field(repr=False)  # each task names its own file
     device: str = field(repr=False)
+    columns: Names = None
 
     @property
     def formats(self) -> tuple[str, ...]:
@@ -81,10 +76,11 @@ class Nms:
         return Task(renamed(relative, FORMATS, self.format or fallback), source, calibration)
 
     def __call__(self, task: Task, create: Create) -> Result:
-        found = read_boxes(task.source, *task.companions)
+        found = read_boxes(
+            task.source, calibration=next(iter(task.companions), None), columns=self.columns
+        )
         if len(found):
-            if found.scores is None:
-                raise UserError(f"{task.source}: it has no scores: a column `score`, or an eighth.")
+            check_scores(task.source, found.scores)
             labels = None
             if found.labels is not None and not self.ignore_labels:
                 labels = np.unique(found.labels, return_inverse=True)[1]

@@ -2,16 +2,18 @@
 
 Workers write drafts. Only this module, in the command's own process, moves them into place. It
 records each file before moving it, and trusts a record only while the file matches it. So a kill at
-any moment leaves nothing that a rerun takes for finished, or for someone else's.
+any moment leaves nothing that a rerun takes for finished, or for someone else's. An earlier output
+stays until its successor is whole.
 """
 
 import json
 import os
 import shutil
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from ..io._replacing import flush_folder, move_into_place
 from ._errors import UserError
 from ._task import Outcome, Task
 
@@ -26,6 +28,8 @@ _SCHEMA = """
     CREATE INDEX IF NOT EXISTS files_of_task ON files (task);
     COMMIT;
 """
+_SUPERSEDED = "superseded"  # as a task's stamp: its outputs are those of other options
+_OR = ";"  # in a file's stamp, before that of the file which it is about to replace
 
 
 class Output:
@@ -33,6 +37,7 @@ class Output:
 
     def __init__(self, folder: Path, overwrite: bool, is_input: Callable[[Path], bool]) -> None:
         self._folder, self._overwrite, self._is_input = folder, overwrite, is_input
+        self._changed: set[Path] = set()  # folders
         if folder.exists() and not folder.is_dir():
             raise UserError(f"{folder} is a file. This job needs a folder after -o.")
         self.drafts = folder.absolute() / ".pointbox" / "drafts"
@@ -52,85 +57,112 @@ class Output:
     def close(self) -> None:
         shutil.rmtree(self.drafts, ignore_errors=True)
         self._db.close()
+        for folder in self._changed:
+            flush_folder(folder)
 
     def adopt(self, options: str) -> None:
-        """Make sure that all results in the folder are of these options."""
+        """Make sure that results of other options may be replaced, and mark them for it."""
         before = self._db.execute("SELECT options FROM job").fetchone()
         if before == (options,):
             return
-        for (name,) in self._db.execute("SELECT name FROM files"):
+        # An index, whose task has no name, is no result by itself.
+        for (name,) in self._db.execute("SELECT name FROM files WHERE length(task) > 0"):
             path = self._folder / os.fsdecode(name)
             if path.exists() and not self._overwrite:
                 raise UserError(
                     f"{self._folder} holds the results of {before[0]}. Give -o another folder, or "
-                    f"pass --overwrite to delete them."
+                    f"pass --overwrite to replace them."
                 )
             self.check(os.fsdecode(name))
         with self._db:
-            for (name,) in self._db.execute("SELECT name FROM files"):
-                (self._folder / os.fsdecode(name)).unlink(missing_ok=True)
-            for table in "job", "tasks", "files":
-                self._db.execute(f"DELETE FROM {table}")
+            self._db.execute("UPDATE tasks SET stamp = ?, rows = '[]'", [_SUPERSEDED])
+            self._db.execute("DELETE FROM job")
             self._db.execute("INSERT INTO job VALUES (?)", [options])
 
-    def check(self, name: str) -> None:
-        """Refuse to write where an input is or, unless told to, a file that no job here wrote."""
+    def check(self, name: str, spare_edits: bool = True) -> None:
+        """Refuse to write over an input or, unless told to, a file that is not as a job left it."""
         path = self._folder / name
         if not os.path.lexists(path):
             return
         if self._is_input(path):
             raise UserError(f"{path} is an input, and would be lost. Give -o another folder.")
-        ours = self._db.execute("SELECT 1 FROM files WHERE name = ?", [os.fsencode(name)])
-        if not (self._overwrite or ours.fetchone()):
+        if self._overwrite:
+            return
+        query = "SELECT stamp FROM files WHERE name = ?"
+        record = self._db.execute(query, [os.fsencode(name)]).fetchone()
+        if record is None:
             raise UserError(f"{path} exists. Give -o another folder, or pass --overwrite.")
+        if spare_edits and path.exists() and _stamp(path) not in record[0].split(_OR):
+            raise UserError(
+                f"{path} has changed since it was written. To make it again, delete it or pass "
+                f"--overwrite."
+            )
 
     def is_done(self, task: Task, stamp: str) -> bool:
         """Whether a task's outputs are all there, made from its inputs as they now are."""
         query = "SELECT source, stamp FROM tasks WHERE name = ?"
         record = self._db.execute(query, [os.fsencode(task.name)]).fetchone()
-        if record is None:
+        if record is None or record[1] == _SUPERSEDED:
             return False
-        files, source = self._files(task.name), _source(task)
-        if record[0] != source and not self._overwrite and any(p.exists() for p, _ in files):
+        source = _source(task)
+        if record[0] != source and not self._overwrite and self.has_outputs(task):
             raise UserError(
                 f"{self._folder / task.name} was made from {os.fsdecode(record[0])}, not from "
                 f"{task.source}. Give -o another folder, or pass --overwrite."
             )
-        return record == (source, stamp) and all(p.exists() and _stamp(p) == s for p, s in files)
+        files = self._files(task.name).items()
+        return record == (source, stamp) and all(_stamp(self._folder / n) == s for n, s in files)
 
-    def _files(self, task: str) -> list[tuple[Path, str]]:
+    def has_outputs(self, task: Task) -> bool:
+        return any((self._folder / name).exists() for name in self._files(task.name))
+
+    def _files(self, task: str) -> dict[str, str]:
+        """The latest stamp of each of a task's outputs."""
         rows = self._db.execute("SELECT name, stamp FROM files WHERE task = ?", [os.fsencode(task)])
-        return [(self._folder / os.fsdecode(name), stamp) for name, stamp in rows]
-
-    def remove(self, task: str) -> None:
-        """Delete what an earlier run made for a task."""
-        for path, _ in self._files(task):
-            self.check(str(path.relative_to(self._folder)))
-            path.unlink(missing_ok=True)
-        with self._db:
-            self._db.execute("DELETE FROM files WHERE task = ?", [os.fsencode(task)])
-            self._db.execute("DELETE FROM tasks WHERE name = ?", [os.fsencode(task)])
+        return {os.fsdecode(name): stamp.partition(_OR)[0] for name, stamp in rows}
 
     def publish(self, task: Task, stamp: str, outcome: Outcome) -> None:
-        """Record a task's drafts, and move them into place."""
+        """Record a task's drafts, move them into place, and delete its other, earlier outputs."""
         key, rows = os.fsencode(task.name), json.dumps(outcome.result.rows)
+        drafts, earlier = dict(outcome.files), self._files(task.name)
+        for name in drafts | earlier:
+            self.check(name)
         with self._db:
             self._db.execute(
-                "INSERT INTO tasks VALUES (?,?,?,?)", [key, _source(task), stamp, rows]
+                "REPLACE INTO tasks VALUES (?,?,?,?)", [key, _source(task), stamp, rows]
             )
-            for name, draft in outcome.files:
-                self.check(name)
-                record = os.fsencode(name), key, _stamp(self.drafts / draft)
-                self._db.execute("INSERT INTO files VALUES (?, ?, ?)", record)
+            for name, draft in drafts.items():
+                stamps = _stamp(self.drafts / draft), _stamp(self._folder / name)
+                record = os.fsencode(name), key, _OR.join(filter(None, stamps))
+                self._db.execute("REPLACE INTO files VALUES (?, ?, ?)", record)
+            self._delete(earlier.keys() - drafts.keys())
         try:
-            if "/" in task.name:
-                (self._folder / task.name).parent.mkdir(parents=True, exist_ok=True)
-            for name, draft in outcome.files:
-                os.replace(self.drafts / draft, self._folder / name)
+            folder = self._folder / Path(task.name).parent
+            if folder not in self._changed:
+                folder.mkdir(parents=True, exist_ok=True)
+                self._changed |= {folder, *(self._folder / up for up in Path(task.name).parents)}
+            for name, draft in drafts.items():
+                move_into_place(self.drafts / draft, self._folder / name)
         except OSError:
             self._db.execute("UPDATE tasks SET stamp = '', rows = '[]' WHERE name = ?", [key])
             self._db.commit()
             raise
+
+    def delete_superseded(self) -> None:
+        """Delete the results of other options that no new result has replaced."""
+        query = "SELECT name FROM tasks WHERE stamp = ?"
+        for (task,) in self._db.execute(query, [_SUPERSEDED]).fetchall():
+            names = self._files(os.fsdecode(task))
+            for name in names:
+                self.check(name)
+            with self._db:
+                self._delete(names)
+                self._db.execute("DELETE FROM tasks WHERE name = ?", [task])
+
+    def _delete(self, names: Iterable[str]) -> None:
+        for name in names:
+            (self._folder / name).unlink(missing_ok=True)
+            self._db.execute("DELETE FROM files WHERE name = ?", [os.fsencode(name)])
 
     def rows(self) -> Iterator[Sequence[object]]:
         """The index table's rows for all results in the folder. Each starts with a file."""
@@ -143,5 +175,9 @@ def _source(task: Task) -> bytes:
 
 
 def _stamp(path: Path) -> str:
-    status = path.stat()
+    """A file's size and time, or "" if there is none."""
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return ""
     return f"{status.st_size} {status.st_mtime_ns}"

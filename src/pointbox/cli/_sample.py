@@ -11,18 +11,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .. import furthest_point_sample
-from ..io._points import FORMATS, encode_points
+from ..io._points import FORMATS, Columns, encode_points
 from ._device import compute
-from ._inputs import (
-    SCAN_FORMATS,
-    add_columns_option,
-    add_format_option,
-    at_least,
-    geometry,
-    read_scan,
-    renamed,
-)
+from ._inputs import SCAN_FORMATS, geometry, read_scan, renamed
 from ._job import add_job_options, run_job, run_one
+from ._options import add_columns_option, add_format_option, at_least
 from ._task import Create, Result, Task
 from ._thinning import Ratio, Rule, Spacing, Voxel
 
@@ -62,7 +55,7 @@ def run(arguments: argparse.Namespace) -> None:
 class Sample:
     count: int | Rule
     format: str | None
-    columns: int | None
+    columns: Columns
     device: str = field(repr=False)
     formats = SCAN_FORMATS
 

@@ -5,21 +5,32 @@ KITTI's rules. Other boxes are scored in the lidar's frame, by IoU or by nuScene
 """
 
 import argparse
+import re
 import sys
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 from .. import metrics
-from ..io._files import format_of, naming, replacing
+from ..io._files import format_of, naming
+from ..io._replacing import replacing
 from ..io._table import write_rows
 from ..metrics._kitti import CLASSES
 from ..plot._draw import check_picture
 from ._errors import UserError
-from ._frames import Frame, find_frames, read_for_kitti, read_in_lidar_frame, uses_kitti
-from ._inputs import add_calibration_option
+from ._frames import (
+    Frame,
+    count_frames,
+    find_frames,
+    read_for_kitti,
+    read_in_lidar_frame,
+    uses_kitti,
+)
+from ._named_output import check_output, recording
+from ._options import add_box_columns_option, add_calibration_option, add_overwrite_option
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,7 +74,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="M",
         help="also score each band between these distances, such as 0 30 50 inf",
     )
+    add("--ignore-classes", action="store_true", help="score all boxes as one class")
     add_calibration_option(parser)
+    add_box_columns_option(parser, "--columns", "detections")
+    add_box_columns_option(parser, "--label-columns", "labels")
+    add_overwrite_option(parser)
 
 
 def _threshold(text: str) -> tuple[str, float]:
@@ -80,41 +95,46 @@ def run(arguments: argparse.Namespace) -> None:
     frames = find_frames(arguments.detections, arguments.labels, arguments.frames, arguments.output)
     protocol = arguments.protocol or ("kitti" if uses_kitti(frames) else "iou")
     _check_options(arguments, protocol)
+    for output in filter(None, (arguments.output, arguments.picture)):
+        inputs = (path for frame in frames for path in (frame.detections, frame.labels))
+        check_output(output, arguments.overwrite, [*inputs, arguments.frames])
     _notice_missing(frames, arguments)
 
     read = read_for_kitti if protocol == "kitti" else read_in_lidar_frame
+    columns = arguments.columns, arguments.label_columns
     with tqdm(frames, unit="frame", leave=False, disable=None) as progress:
-        found, labels = zip(*read(progress, arguments.calibration), strict=True)
+        found, labels = zip(*read(progress, arguments.calibration, columns), strict=True)
+    if arguments.ignore_classes:
+        found, labels = (tuple(replace(b, labels=None) for b in side) for side in (found, labels))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         try:
             scores, rows = _score(found, labels, protocol, arguments)
         except ValueError as error:
-            raise UserError(
-                str(error).replace("`threshold`", "--threshold").replace("`ranges`", "--ranges")
-            ) from None
+            raise UserError(_in_commands_terms(str(error), frames)) from None
     for warning in caught:
         _notice(str(warning.message))
     print(
         f"{scores}\n\n{len(frames):,} frame{'s' * (len(frames) != 1)}, by the {protocol} protocol."
     )
     if arguments.output:
-        with replacing(arguments.output) as file:
+        with recording(arguments.output), replacing(arguments.output) as file:
             write_rows(file, rows)
         print(f"Wrote {arguments.output}")
     if arguments.picture:
-        scores.plot(arguments.picture)
+        with recording(arguments.picture):
+            scores.plot(arguments.picture)
         print(f"Wrote {arguments.picture}")
 
 
 def _check_options(arguments: argparse.Namespace, protocol: str) -> None:
     lidar = ("iou", "distance")
     uses = {"classes": ("kitti",), "threshold": lidar, "ranges": lidar, "iou": ("iou",)}
+    uses["ignore_classes"] = lidar
     for option, protocols in uses.items():
         if getattr(arguments, option) and protocol not in protocols:
-            raise UserError(
-                f"--{option} needs --protocol {' or '.join(protocols)}, not {protocol}."
-            )
+            flag = option.replace("_", "-")
+            raise UserError(f"--{flag} needs --protocol {' or '.join(protocols)}, not {protocol}.")
     if len({bool(name) for name, _ in arguments.threshold or ()}) > 1:
         raise UserError("--threshold must name a class for every value, or for none.")
     if output := arguments.output:
@@ -124,13 +144,21 @@ def _check_options(arguments: argparse.Namespace, protocol: str) -> None:
             raise UserError(f"cannot write {output}: there is no folder {output.parent}.")
 
 
+def _in_commands_terms(message: str, frames: list[Frame]) -> str:
+    """A scoring function's message, with flags for its arguments and files for its frames."""
+    message = re.sub(r"`(threshold|ranges)`", r"--\1", message)
+    return re.sub(
+        r"`(detections|labels)\[(\d+)\]`",
+        lambda at: str(getattr(frames[int(at[2])], at[1])),
+        message,
+    )
+
+
 def _notice_missing(frames: list[Frame], arguments: argparse.Namespace) -> None:
     if missing := [frame.name for frame in frames if frame.detections is None]:
-        names = ", ".join(missing[:3]) + ", ..." * (len(missing) > 3)
-        hint = "" if arguments.frames else " To score only some frames, list them with --frames."
         _notice(
-            f"{arguments.detections} has no file for {len(missing):,} of {len(frames):,} frames "
-            f"({names}). That counts as no detections.{hint}"
+            f"{arguments.detections} has no file for {count_frames(missing, frames)}. That counts "
+            f"as no detections."
         )
 
 

@@ -10,7 +10,14 @@ from pathlib import Path
 from ..plot._draw import check_picture
 from ..plot._show import COLOURS, VIEWS, show
 from ._errors import UserError
-from ._inputs import add_calibration_option, add_columns_option, read_boxes_of, read_scan
+from ._inputs import read_boxes_of, read_scan
+from ._named_output import check_output, recording
+from ._options import (
+    add_box_columns_option,
+    add_calibration_option,
+    add_columns_option,
+    add_overwrite_option,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,14 +37,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_calibration_option(parser)
     add_columns_option(parser)
+    add_box_columns_option(parser)
+    add_overwrite_option(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     scan, picture = arguments.scan, arguments.output
     check_picture(picture)
+    check_output(picture, arguments.overwrite)
     if scan.is_dir():
         raise UserError(f"{scan} is a folder. A picture shows one scan.")
     cloud = read_scan(scan, arguments.columns)
-    boxes = arguments.boxes and read_boxes_of(scan, arguments.boxes, arguments.calibration)
-    show(cloud, boxes, path=picture, view=arguments.view, colour=arguments.colour, title=scan.name)
+    boxes = arguments.boxes and read_boxes_of(
+        scan, arguments.boxes, arguments.calibration, arguments.box_columns
+    )
+    with recording(picture):
+        show(
+            cloud,
+            boxes,
+            path=picture,
+            view=arguments.view,
+            colour=arguments.colour,
+            title=scan.name,
+        )
     print(f"Wrote {picture}")

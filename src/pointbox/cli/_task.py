@@ -3,9 +3,11 @@
 import os
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import fields
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Protocol
+from typing import Any, BinaryIO, NamedTuple, Protocol
 
+from ..io._replacing import drafting
 from ._errors import EXPECTED, explain
 
 Create = Callable[[str], AbstractContextManager[BinaryIO]]
@@ -33,7 +35,8 @@ class Result(NamedTuple):
 class Work(Protocol):
     """A frozen dataclass of a command's options, which can be sent to another process.
 
-    Its `repr` is recorded with the outputs. It must show every option that they depend on.
+    `describe` records it with the outputs, so its `repr` must show every option that they depend
+    on. A new option has a default, so that the journals of earlier releases still match.
     """
 
     @property
@@ -47,6 +50,13 @@ class Work(Protocol):
         """Read the task's files and write its outputs."""
 
 
+def describe(work: Any) -> str:
+    """A `Work` as its `repr` shows it, less the options that have their default."""
+    values = {option: getattr(work, option.name) for option in fields(work) if option.repr}
+    shown = (f"{each.name}={value!r}" for each, value in values.items() if value != each.default)
+    return f"{type(work).__name__}({', '.join(shown)})"
+
+
 class Outcome(NamedTuple):
     result: Result = Result()
     files: Sequence[tuple[str, str]] = ()
@@ -58,10 +68,10 @@ def perform(work: Work, task: Task, drafts: Path) -> Outcome:
     """Do a task on any thread, process or node. It writes only drafts, so it is safe to repeat."""
     files = []
 
-    def create(name: str) -> BinaryIO:
+    def create(name: str) -> AbstractContextManager[BinaryIO]:
         draft = f"{os.urandom(8).hex()}.partial"
         files.append((name, draft))
-        return (drafts / draft).open("xb")
+        return drafting(drafts / draft)
 
     try:
         return Outcome(work(task, create), files)

@@ -1,6 +1,6 @@
 """Points in arrays, and NumPy's .npy."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -8,21 +8,31 @@ import numpy as np
 
 from .._core.operator import Array
 from ._files import FormatError, parsing
+from ._names import XYZ, check_width, unnamed
 from ._records import Cloud, cloud_of, columns_of, fits, join_records, split_records
 
 _NAMES = {4: ["intensity"], 5: ["intensity", "ring"]}
 _WIDEST = 64  # an array with more columns than this and than rows is taken to be transposed
 
 
-def cloud_of_matrix(matrix: Array) -> Cloud:
-    """A cloud from an array whose first three columns are x, y and z."""
+def named_columns(matrix: Array, names: Sequence[str]) -> dict[str, Array]:
+    if matrix.ndim != 2:
+        raise FormatError(f"the array must have shape (N, {len(names)}), got {matrix.shape}.")
+    check_width(names, matrix.shape[1])
+    return dict(zip(names, matrix.T, strict=True))
+
+
+def cloud_of_matrix(matrix: Array, names: Sequence[str] | None = None) -> Cloud:
+    """A cloud from an array whose columns have these names, or start with x, y and z."""
+    if names:
+        return cloud_of(named_columns(matrix, names), npy="named")
     if matrix.ndim != 2 or matrix.shape[1] < 3 or matrix.shape[1] > max(_WIDEST, len(matrix)):
         raise FormatError(
             f"the points must have shape (N, 3) or a few more columns, got {matrix.shape}."
         )
     width = matrix.shape[1]
-    names = _NAMES.get(width) or [f"column{i + 1}" for i in range(3, width)]
-    return Cloud(matrix[:, :3], dict(zip(names, matrix.T[3:], strict=True)))
+    further = _NAMES.get(width) or unnamed(XYZ, width)[3:]
+    return Cloud(matrix[:, :3], dict(zip(further, matrix.T[3:], strict=True)))
 
 
 def load_npy(path: Path) -> Array | dict[str, Array]:
@@ -43,9 +53,11 @@ def save_npy(file: BinaryIO, columns: Mapping[str, Array], plain: bool) -> None:
     return np.save(file, join_records(columns))
 
 
-def read_npy(path: Path) -> Cloud:
+def read_npy(path: Path, names: Sequence[str] | None = None) -> Cloud:
     content = load_npy(path)
-    return cloud_of(content, npy="named") if isinstance(content, dict) else cloud_of_matrix(content)
+    if isinstance(content, dict):
+        return cloud_of(content, npy="named")
+    return cloud_of_matrix(content, names)
 
 
 def write_npy(file: BinaryIO, cloud: Cloud) -> None:

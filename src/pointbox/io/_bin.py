@@ -4,6 +4,7 @@ Nothing in such a file says how many values a point has. But a value resembles t
 the next point more than its other neighbours, which shows up a wrong guess.
 """
 
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO
@@ -18,11 +19,11 @@ from ._records import Cloud, columns_of, fits
 _COARSEST = 1e-3  # metres by which float32 may move a point
 _WIDTHS = range(3, 17)  # those looked for
 _SAMPLE = 256  # points from the middle of a file that are looked at
-_ABSURD = 1e15  # as a coordinate. Halves of float64 values often read as more.
+_ABSURD = 1e12  # as a coordinate. Halves of float64 values often read as more.
 _OPTION = "(`columns=` in Python)"
 
 
-def read(path: Path, columns: int, assumed: bool) -> Cloud:
+def read(path: Path, columns: int, assumed: bool, names: Sequence[str] | None) -> Cloud:
     """An `assumed` number of columns is checked against the values."""
     data = np.fromfile(path, np.uint8)
     if assumed and len(data) % 4 == 0:
@@ -32,7 +33,7 @@ def read(path: Path, columns: int, assumed: bool) -> Cloud:
             f"its {len(data):,} bytes are not a whole number of points of {columns} float32 "
             f"values. It is cut off, or needs another --columns {_OPTION}."
         )
-    return cloud_of_matrix(data.view("<f4").reshape(-1, columns))
+    return cloud_of_matrix(data.view("<f4").reshape(-1, columns), names)
 
 
 def _check_width(values: Array, columns: int) -> None:
@@ -40,20 +41,27 @@ def _check_width(values: Array, columns: int) -> None:
     sample = values[start : start + _SAMPLE * columns]
     if len(sample) < 3 * _WIDTHS.stop:
         return
-    rows = sample[: len(sample) // columns * columns].reshape(-1, columns)
-    with np.errstate(invalid="ignore"):
-        absurd = (abs(rows[:, :3]) > _ABSURD) & (abs(rows[:, :3]) < 1e38)  # not marks for gaps
-    if absurd.mean() > 0.05:
-        raise FormatError(
-            f"its values do not look like float32 coordinates. Was it saved as float64? If they "
-            f"are right, pass --columns {columns} {_OPTION}."
-        )
     width = _period(sample, columns, len(values))
+    if _is_absurd(values, width):  # as a clock's ticks are, where they are taken for coordinates
+        sane = (w for w in _WIDTHS if len(values) % w == 0 and not _is_absurd(values, w))
+        if not (width := next(sane, 0)):
+            raise FormatError(
+                "its values do not look like float32 coordinates. If it was saved as float64, save "
+                f"it as float32 or as .npy. Otherwise give its width with --columns {_OPTION}."
+            )
     if width != columns:
         raise FormatError(
             f"its values look like points of {width} columns, not the {columns} that its name "
             f"stands for. Pass --columns {width} {_OPTION}, or {columns} if that is right."
         )
+
+
+def _is_absurd(values: Array, width: int) -> bool:
+    start = max(len(values) // width - _SAMPLE, 0) // 2 * width
+    sample = values[start : start + _SAMPLE * width]
+    xyz = abs(sample[: len(sample) // width * width].reshape(-1, width)[:, :3])
+    with np.errstate(invalid="ignore"):
+        return bool(((xyz > _ABSURD) & (xyz < 1e38)).mean() > 0.05)  # larger ones mark gaps
 
 
 def _period(sample: Array, columns: int, total: int) -> int:
@@ -95,16 +103,19 @@ def _rows_alternate(sample: Array, columns: int, width: int) -> bool:
     return bool(echoes and np.median(np.cos(turns)) < 0.99)
 
 
-def write(file: BinaryIO, cloud: Cloud, columns: int) -> None:
-    """Columns that the cloud lacks are zero."""
-    width = 3 + len(cloud.fields)
+def write(file: BinaryIO, cloud: Cloud, columns: int, names: Sequence[str] | None) -> None:
+    """The columns go in the order of any `names`. Those that the cloud lacks are zero."""
+    values = columns_of(cloud)
+    if names and (lost := [name for name in values if name not in names]):
+        raise FormatError(f"the field {lost[0]!r} is not among the columns {', '.join(names)}.")
+    width = len(values)
     if width > columns:
         raise FormatError(
             f"the points have {width} columns, and this name stands for {columns}. "
             f"Pass --columns {width} (`columns=` in Python), or choose another format."
         )
     matrix = np.zeros((len(cloud), columns), "<f4")
-    for index, (name, column) in enumerate(columns_of(cloud).items()):
+    for place, (name, column) in enumerate(values.items()):
         if column.dtype != np.float32 and not fits(column, np.float32):
             with np.errstate(all="ignore"):
                 if (
@@ -115,5 +126,5 @@ def write(file: BinaryIO, cloud: Cloud, columns: int) -> None:
                         f"a .bin file is float32, which cannot hold the values of {name!r} to "
                         f"within {_COARSEST}. Choose another format."
                     )
-        matrix[:, index] = column
+        matrix[:, names.index(name) if names else place] = column
     file.write(matrix.tobytes())

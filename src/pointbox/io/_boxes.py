@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,19 +11,21 @@ import numpy as np
 from .._core.operator import Array
 from .._frameworks.numpy import unmasked
 from . import _kitti
-from ._arrays import load_npy, save_npy
+from ._arrays import load_npy, named_columns, save_npy
 from ._calibration import IMAGE_SIZE, Calibration, as_calibration
-from ._files import FormatError, format_of, naming, replacing, size_of
-from ._header import Layout, find_header, find_numbers, is_number, no_header, split
-from ._records import BOX, Boxes, fits, take_columns
-from ._table import read_table, write_columns, write_rows
+from ._files import FormatError, format_of, naming, size_of
+from ._header import Layout, find_header, find_named, find_numbers, is_number, no_header, split
+from ._names import ASK_FOR_NAMES, BOX, given_names
+from ._records import Boxes, boxes_of, fits
+from ._replacing import replacing
+from ._table import Table, read_table, write_columns, write_rows
 
 WRITABLE = ("csv", "npy")
 FORMATS = (*WRITABLE, "tsv", "txt")
 _ORDER = (*BOX, "score", "label")
-_FURTHER = (
-    "Other columns, such as velocities, need names: give `write_boxes` "
-    'Boxes(array[:, :7], fields={"vx": array[:, 7], "vy": array[:, 8]}).'
+_AS_BOXES = (
+    'a `Boxes`, such as Boxes(array[:, :7], fields={"vx": array[:, 7], "vy": array[:, 8]}) '
+    "or Boxes(array[:, :7], scores, labels)"
 )
 
 
@@ -31,6 +34,7 @@ def read_boxes(
     *,
     calibration: Calibration | str | os.PathLike[str] | None = None,
     dont_care: bool = False,
+    columns: Sequence[str] | None = None,
 ) -> Boxes:
     """Read boxes, with their scores, labels and other columns.
 
@@ -41,26 +45,33 @@ def read_boxes(
         calibration: Moves KITTI labels to the lidar's frame. A `Calibration`, or its file.
         dont_care: Keep KITTI's DontCare rows. Their boxes are empty, and their fields have the
             region of the image.
+        columns: The names of all columns, in their order, for a table with no header or a plain
+            array. Those other than the box's, ``score`` and ``label`` become fields. A file that
+            names its own columns ignores it.
 
     Raises:
-        ValueError: The file is empty, cut off or damaged. The message names it and the cause.
+        ValueError: The file is empty, cut off or damaged, or has numbers with no names that could
+            be several things. The message names it and the cause.
     """
     path = Path(path)
     with naming(path):
         size, ending = size_of(path), format_of(path.name, FORMATS)
         if ending == "txt" and calibration is not None:
             return _kitti.read_labels(path, as_calibration(calibration), dont_care)
+        names = None if columns is None else given_names(columns, BOX)
+        if ending == "txt" and not _kitti.first_row(path):  # a frame with no objects
+            return _no_boxes(path, names)
+        if size == 0:
+            raise FormatError("it is empty.")
+        if ending == "npy":
+            return _read_npy(path, names)
         try:
-            if size == 0:
-                raise FormatError("it is empty.")
-            return _read_npy(path) if ending == "npy" else _read_table(path)
-        except FormatError as error:
-            if ending != "txt":
+            return _read_table(path, names)
+        except FormatError:
+            if names or not _kitti.is_kitti(path):
                 raise
-            if not _kitti.first_row(path):  # the labels of a frame with no objects
-                return Boxes(np.empty((0, 7)), labels=np.empty(0, object))
             raise FormatError(
-                f"{error} KITTI labels need --calibration (`calibration=` in Python)."
+                "it looks like KITTI's labels, which need --calibration (`calibration=` in Python)."
             ) from None
 
 
@@ -70,20 +81,22 @@ def write_boxes(
     *,
     calibration: Calibration | str | os.PathLike[str] | None = None,
     image_size: tuple[int, int] = IMAGE_SIZE,
+    columns: Sequence[str] | None = None,
 ) -> None:
     """Write boxes. The file appears, or is replaced, only once it is whole.
 
     Args:
         path: Ends in .csv or .npy, or in .txt for KITTI's labels or, with scores, its results.
-        boxes: A `Boxes`, or an ``(M, 7)`` array, optionally followed by scores and then labels.
-            Other columns, such as velocities, go in the ``fields`` of a `Boxes`.
+        boxes: A `Boxes`, or an ``(M, 7)`` array, optionally followed by scores. Whole numbers
+            there, or more columns, need `columns`: they could be classes or velocities.
         calibration: For KITTI: a `Calibration`, or its file. `to_kitti` says what is written.
         image_size: For KITTI: the width and height to which image boxes are cut.
+        columns: The names of all of an array's columns, as for `read_boxes`.
     """
     path = Path(path)
     with naming(path), replacing(path) as file:
+        boxes = boxes[:] if isinstance(boxes, Boxes) else _from_argument(unmasked(boxes), columns)
         if calibration is not None and path.suffix.lower() == ".txt":
-            boxes = boxes if isinstance(boxes, Boxes) else from_matrix(unmasked(boxes))
             _kitti.write_labels(file, boxes, as_calibration(calibration), image_size)
         elif calibration is not None or path.suffix.lower() == ".txt":
             raise FormatError(
@@ -94,9 +107,8 @@ def write_boxes(
             encode_boxes(file, path.name, boxes)
 
 
-def encode_boxes(file: BinaryIO, name: str, boxes: Boxes | Array) -> None:
+def encode_boxes(file: BinaryIO, name: str, boxes: Boxes) -> None:
     """`write_boxes` into an open file."""
-    boxes = boxes[:] if isinstance(boxes, Boxes) else from_matrix(unmasked(boxes))
     optional = {"score": boxes.scores, "label": boxes.labels}
     columns = dict(zip(BOX, boxes.boxes.T, strict=True))
     columns |= {key: column for key, column in optional.items() if column is not None}
@@ -111,48 +123,100 @@ def encode_boxes(file: BinaryIO, name: str, boxes: Boxes | Array) -> None:
         save_npy(file, columns, plain)
 
 
+def _no_boxes(path: Path, names: list[str] | None) -> Boxes:
+    """With the columns that a comment names, if there is one."""
+    try:
+        return _read_table(path, names)
+    except FormatError:
+        return Boxes(np.empty((0, 7)), labels=np.empty(0, object))
+
+
 def _find_layout(top: Sequence[str]) -> Layout:
-    """With no header, only OpenPCDet's seven numbers and a class say what they are."""
     if layout := find_header(top, BOX):
         return layout
-    if layout := find_numbers(top, (*BOX, "label")):
-        numbers = [*map(is_number, split(top[layout.start], layout.delimiter))]
-        if numbers[7:8] == [False] and numbers.count(False) == 1:
+    if layout := find_numbers(top, BOX):
+        cells = split(top[layout.start], layout.delimiter)
+        if len(cells) > len(BOX) and all(map(is_number, cells[: len(BOX)])):
             return layout
-    raise no_header(BOX, " Without one, a row must be those seven numbers and a class's name.")
+    raise no_header(
+        BOX, " Without one, a row must be those seven numbers, and then a class's name or a score."
+    )
 
 
-def _read_table(path: Path) -> Boxes:
-    table = read_table(path, _find_layout)
+def _read_table(path: Path, names: list[str] | None) -> Boxes:
+    table = read_table(
+        path, partial(find_named, names=names, required=BOX) if names else _find_layout
+    )
     boxes = table.numbers(BOX, finite=True)
-    scores = table.numbers(["score"])[:, 0] if "score" in table.names else None
+    score, label = (name if name in table.names else None for name in _ORDER[7:])
+    if not table.named:
+        score, label = _find_score_and_label(table)
+    scores = table.numbers([score])[:, 0] if score else None
     labels = None
-    if "label" in table.names:
-        labels = table.values("label")
-        labels = labels.astype(np.int64) if fits(labels, np.int64) else table.text("label")
-    return Boxes(boxes, scores, labels, table.others(_ORDER))
+    if label:
+        labels = table.values(label)
+        labels = labels.astype(np.int64) if fits(labels, np.int64) else table.text(label)
+    return Boxes(boxes, scores, labels, table.others([*BOX, score or "", label or ""]))
 
 
-def _read_npy(path: Path) -> Boxes:
+def _find_score_and_label(table: Table) -> tuple[str | None, str | None]:
+    """With no header, words are the class. One number beside them is a score if it is like one."""
+    further = table.others(BOX)
+    words = [name for name, column in further.items() if column.dtype == object]
+    numbers = [name for name in further if name not in words]
+    score = None
+    if len(numbers) == 1:
+        values = further[numbers[0]]
+        is_share = values.dtype.kind == "f" and ((values >= 0) & (values <= 1)).all()
+        score = numbers[0] if is_share and (words or not fits(values, np.int64)) else None
+    if len(words) > 1 or (numbers and not words and not score):
+        raise FormatError(
+            f"it has no header, and what follows a box's seven numbers could be a score, a class, "
+            f"velocities or something else. {ASK_FOR_NAMES}, such as {','.join(BOX)},label,score."
+        )
+    return score, words[0] if words else None
+
+
+def _read_npy(path: Path, names: list[str] | None) -> Boxes:
+    """A plain array is laid out as `encode_boxes` writes one."""
     content = load_npy(path)
-    if not isinstance(content, dict):
-        return from_matrix(content)
-    boxes, names = take_columns(content, BOX), {name.lower(): name for name in content}
-    scores, labels = (content.pop(names[key]) if key in names else None for key in _ORDER[7:])
-    if labels is not None and labels.dtype.kind == "S":
-        labels = np.char.decode(labels, "utf-8", "backslashreplace")
-    return Boxes(boxes, scores, labels, content)
+    if isinstance(content, dict):
+        return boxes_of(content)
+    if content.shape == (0,):  # np.array([])
+        content = content.reshape(0, len(names or BOX))
+    if names is None:
+        _check_shape(content)
+        if content.shape[1] > len(_ORDER) or not fits(content[:, 8:], np.int64):
+            raise FormatError(
+                f"what follows a box's seven numbers is not a score and a whole-numbered label. "
+                f"{ASK_FOR_NAMES}, such as {','.join(BOX)},vx,vy."
+            )
+    return boxes_of(named_columns(content, names or _ORDER[: content.shape[1]]))
 
 
-def from_matrix(matrix: Array) -> Boxes:
+def _from_argument(matrix: Array, columns: Sequence[str] | None) -> Boxes:
+    if columns is not None:
+        names = given_names(columns, BOX)
+        return boxes_of(
+            named_columns(matrix if matrix.size else matrix.reshape(0, len(names)), names)
+        )
+    scored = matrix.ndim == 2 and not fits(matrix[:, 7:], np.int64)
+    return from_matrix(matrix, scored, f"Name them all with `columns=`, or pass {_AS_BOXES}.")
+
+
+def from_matrix(matrix: Array, scored: bool, advice: str = f"Pass {_AS_BOXES}.") -> Boxes:
+    """Boxes from an array of seven columns or, if it is known to be `scored`, of eight."""
     if matrix.shape == (0,):  # np.array([])
         matrix = matrix.reshape(0, 8)
-    if matrix.ndim != 2 or not 7 <= matrix.shape[1] <= 9:
+    _check_shape(matrix)
+    if len(matrix) and matrix.shape[1] > len(BOX) + scored:
         raise FormatError(
-            f"the boxes must have shape (M, 7), (M, 8) with scores, or (M, 9) with scores and "
-            f"labels, got {matrix.shape}. {_FURTHER}"
+            f"the array has {matrix.shape[1]} columns, and those after the seventh could be "
+            f"scores, classes or velocities. {advice}"
         )
-    scores, labels = (matrix[:, i] if i < matrix.shape[1] else None for i in (7, 8))
-    if labels is not None and not fits(labels, np.int64):
-        raise FormatError(f"the ninth column is the label, and must hold whole numbers. {_FURTHER}")
-    return Boxes(matrix[:, :7], scores, None if labels is None else labels.astype(np.int64))
+    return Boxes(matrix[:, :7], matrix[:, 7] if matrix.shape[1] > len(BOX) else None)
+
+
+def _check_shape(matrix: Array) -> None:
+    if matrix.ndim != 2 or matrix.shape[1] < len(BOX):
+        raise FormatError(f"the boxes must have shape (M, 7) or more columns, got {matrix.shape}.")

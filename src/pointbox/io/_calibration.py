@@ -11,8 +11,7 @@ import numpy as np
 from .. import box_corners
 from .._core import checks
 from .._core.operator import Array
-from ._files import FormatError, naming, size_of
-from ._table import open_text
+from ._files import FormatError, naming, open_text, size_of
 
 # Each matrix's name in the object benchmark, in the tracking one, and in converted Waymo data.
 _RECTIFICATION = ("R0_rect", "R_rect")

@@ -10,12 +10,16 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from .._core.operator import Array
+from ._colour import find_colour
+from ._crs import crs_of
 from ._files import check_claim, library, parsing
-from ._records import XYZ, Cloud, cloud_of, columns_of, narrowed, plain_names
+from ._names import XYZ
+from ._records import Cloud, cloud_of, columns_of, narrowed, plain_names
 
 _NAMES = {"cartesianX": "x", "cartesianY": "y", "cartesianZ": "z", "intensity": "intensity"}
 _NAMES |= {"colorRed": "red", "colorGreen": "green", "colorBlue": "blue"}
 _NAMES |= {"rowIndex": "row", "columnIndex": "column", "timeStamp": "time"}
+_CRS = "coordinateMetadata"
 _SPHERICAL = ("sphericalRange", "sphericalAzimuth", "sphericalElevation")
 _EXTENSION, _EXTENSION_URI = (
     "pointbox",
@@ -32,6 +36,7 @@ def read(path: Path) -> Cloud:
         total = sum(header.point_count for header in headers)
         check_claim(total, total // 8, path.stat().st_size)
         scans = [_read_scan(image, header) for header in headers]
+        crs = image.root()[_CRS].value() if image.root().isDefined(_CRS) else ""
     scans = scans or [dict.fromkeys(XYZ, np.empty(0))]
     sizes = [len(scan["x"]) for scan in scans]
     columns = {
@@ -40,7 +45,7 @@ def read(path: Path) -> Cloud:
     }
     if len(scans) > 1:
         columns.setdefault("scan", np.repeat(np.arange(len(scans), dtype=np.int32), sizes))
-    return cloud_of(columns)
+    return cloud_of(columns, crs=crs)
 
 
 def _read_scan(image: Any, header: Any) -> dict[str, Array]:
@@ -103,8 +108,8 @@ def write(file: BinaryIO, cloud: Cloud) -> None:
         columns[standard.get(name) or f"{_EXTENSION}:{'_' * name[0].isdigit()}{name}"] = column
     with tempfile.TemporaryDirectory() as folder:  # the library writes only to a name
         path = Path(folder, "scan.e57")
-        with pye57.E57(str(path), "w") as output:
-            image = output.image_file
+        with closing(e57.ImageFile(str(path), "w")) as image:
+            scans = _start_file(image, crs_of(cloud))
             image.extensionsAdd(_EXTENSION, _EXTENSION_URI)
             prototype, scan = e57.StructureNode(image), e57.StructureNode(image)
             for name, column in columns.items():
@@ -112,13 +117,43 @@ def write(file: BinaryIO, cloud: Cloud) -> None:
             points = e57.CompressedVectorNode(image, prototype, e57.VectorNode(image, True))
             scan.set("guid", e57.StringNode(image, f"{{{uuid.uuid4()}}}"))
             scan.set("points", points)
-            output.data3d.append(scan)
+            if (colour := find_colour(cloud)) and "colorRed" in columns:
+                scan.set("colorLimits", _colour_limits(image, colour[1]))
+            scans.append(scan)
             # The library takes no empty buffer.
             raw = {name: np.append(column, 0.0) for name, column in columns.items()}
             with closing(points.writer(_buffers(image, raw))) as writer:
                 writer.write(len(cloud))
         with path.open("rb") as written:
             shutil.copyfileobj(written, file)
+
+
+def _start_file(image: Any, crs: str) -> Any:
+    """Fill in the root, and give its list of scans. pye57's own root has an empty system."""
+    e57, root = library("pye57").libe57, image.root()
+    image.extensionsAdd("", e57.E57_V1_0_URI)
+    texts = {
+        "formatName": "ASTM E57 3D Imaging Data File",
+        "guid": f"{{{uuid.uuid4()}}}",
+        _CRS: crs,
+    }
+    for name, text in texts.items():
+        root.set(name, e57.StringNode(image, text))
+    root.set("versionMajor", e57.IntegerNode(image, e57.E57_FORMAT_MAJOR))
+    root.set("versionMinor", e57.IntegerNode(image, e57.E57_FORMAT_MINOR))
+    scans = e57.VectorNode(image, True)
+    root.set("data3D", scans)
+    root.set("images2D", e57.VectorNode(image, True))
+    return scans
+
+
+def _colour_limits(image: Any, white: int) -> Any:
+    e57 = library("pye57").libe57
+    limits = e57.StructureNode(image)
+    for channel in "Red", "Green", "Blue":
+        limits.set(f"color{channel}Minimum", e57.IntegerNode(image, 0))
+        limits.set(f"color{channel}Maximum", e57.IntegerNode(image, white))
+    return limits
 
 
 def _node_for(image: Any, dtype: np.dtype[Any]) -> Any:

@@ -1,12 +1,12 @@
-"""What all formats share: names, errors and atomic writing."""
+"""What all formats share: names, errors and decoding text."""
 
 import importlib
-import os
+import io
 import stat
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, TextIO
 
 
 class FormatError(ValueError):
@@ -20,6 +20,9 @@ class MissingExtra(ModuleNotFoundError):
 # Where a module's extra is not `io`, and where its package has another name.
 _EXTRAS = {"pye57": "e57", "pyarrow": "feather"}
 _PACKAGES = {"lzf": "python-neo-lzf"}
+# Unicode, and the code pages in which spreadsheets on Windows save text.
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+_ENCODINGS += ["cp1250", "cp1251", "cp1252", "cp932", "cp949", "gb18030"]
 
 
 def library(name: str) -> Any:
@@ -85,15 +88,13 @@ def parsing(kind: str) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file that takes the place of `path` once it is whole."""
-    partial = path.with_name(f".{os.urandom(8).hex()}.partial")
+def open_text(path: Path) -> Iterator[TextIO]:
+    """A file as text, with any line ends."""
+    import chardet  # slow to import, for the programs that read no text
+
+    data = path.read_bytes()
+    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
     try:
-        with partial.open("xb") as file:
-            yield file
-        partial.replace(path)
-    except BaseException as error:
-        partial.unlink(missing_ok=True)
-        if isinstance(error, OSError) and error.errno:
-            raise OSError(error.errno, error.strerror, str(path)) from None
-        raise
+        yield io.TextIOWrapper(io.BytesIO(data), found["encoding"] or "utf-8")
+    except UnicodeError:
+        raise FormatError("it is not text, or its encoding is unknown. Save it as UTF-8.") from None

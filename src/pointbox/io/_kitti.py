@@ -9,10 +9,11 @@ import numpy as np
 
 from .._core.operator import Array
 from ._calibration import IMAGE_SIZE, Calibration, as_calibration, wrapped
-from ._files import FormatError, naming, size_of
+from ._files import FormatError, naming, open_text, size_of
 from ._header import Layout, is_comment, is_number
-from ._records import Boxes
-from ._table import Table, open_text
+from ._names import unnamed
+from ._records import Boxes, Fields, rows_as_read
+from ._table import Table
 
 _TRACKING = ("frame", "track")
 _FIELDS = ("truncated", "occluded", "alpha", "left", "top", "right", "bottom")
@@ -20,6 +21,7 @@ _BOX = ("height", "width", "length", "x", "y", "z", "rotation_y")
 _OBJECT = ("label", *_FIELDS, *_BOX)
 _IMAGE_BOX = _FIELDS[3:]
 _LINE = "{} {:.2f} {:.0f}" + " {:.4f}" * 12
+_STILL = 1e-3  # metres or radians by which a box that was not moved may differ, as in float32
 
 
 def read_kitti(path: str | os.PathLike[str]) -> dict[str, Array]:
@@ -51,9 +53,9 @@ def to_kitti(
 ) -> dict[str, Array]:
     """Boxes of the lidar's frame, with names for labels, as a frame like that of `read_kitti`.
 
-    The fields that `read_boxes` gives KITTI's labels are kept. Where they are missing, `alpha` and
-    the image box are computed. Scored boxes get -1 for ``truncated`` and ``occluded``. Others get
-    the share of their image box that is cut off, and 0.
+    The fields that `read_boxes` gives KITTI's labels are kept. Where they are missing, or the box
+    has moved since, `alpha` and the image box are computed. Scored boxes get -1 for ``truncated``
+    and ``occluded``. Others get the share of their image box that is cut off, and 0.
 
     A box that is out of view gets an image box of zeros, which scoring ignores.
     """
@@ -64,26 +66,68 @@ def to_kitti(
         if not isinstance(name, str) or name.split() != [name] or is_comment(name):
             raise FormatError(f"KITTI needs one word such as Car for each label, got {name!r:.40}.")
     calibration = as_calibration(calibration)
-    camera, fields = calibration.boxes_to_camera(boxes.boxes), dict(boxes.fields)
-    if not fields.keys() >= {*_IMAGE_BOX}:
-        image = calibration.boxes_to_image(boxes.boxes, image_size)
-        fields.update(zip(_IMAGE_BOX, image.T, strict=True))
-    if boxes.scores is None and "truncated" not in fields:
-        seen, whole = (
-            _area(calibration.boxes_to_image(boxes.boxes, s)) for s in (image_size, None)
-        )
-        fields["truncated"] = 1 - seen / np.where(whole > 0, whole, 1)
-    fields.setdefault("alpha", wrapped(camera[:, 6] - np.arctan2(camera[:, 3], camera[:, 5])))
-    unknown = np.full(len(boxes), 0 if boxes.scores is None else -1)
-    columns = [*(fields.get(field, unknown) for field in _FIELDS), camera]
+    camera = calibration.boxes_to_camera(boxes.boxes)
+    regions = np.array([name.lower() == "dontcare" for name in names], bool)
+    given = {name: boxes.fields[name] for name in _FIELDS if name in boxes.fields}
+    if any(column.dtype.kind not in "biuf" for column in given.values()):
+        raise FormatError(f"KITTI needs numbers for {', '.join(_FIELDS)}.")
+    fields = _complete(given, boxes, camera, regions, calibration, image_size)
+    columns = [*(fields[name] for name in _FIELDS), camera]
     values = np.column_stack(columns if boxes.scores is None else [*columns, boxes.scores])
     if values.dtype.kind != "f":
-        raise FormatError(f"KITTI needs numbers for the score and for {', '.join(_FIELDS)}.")
+        raise FormatError("KITTI needs numbers for the scores.")
     if not np.isfinite(values).all():
         row = np.isfinite(values).all(1).argmin()
         raise FormatError(f"box {row} has a value that is not finite, which KITTI cannot hold.")
-    values[[name.lower() == "dontcare" for name in names], len(_OBJECT) - 2] = -10
+    values[regions, len(_OBJECT) - 2] = -10
     return _as_frame(np.array(names, object), values)
+
+
+def _complete(
+    given: dict[str, Array],
+    boxes: Boxes,
+    camera: Array,
+    regions: Array,
+    calibration: Calibration,
+    image_size: tuple[int, int],
+) -> dict[str, Array]:
+    """All of `_FIELDS`. Those that are missing, or left from before a box moved, are computed."""
+    unknown = np.full(len(boxes), 0 if boxes.scores is None else -1)
+    alpha = wrapped(camera[:, 6] - np.arctan2(camera[:, 3], camera[:, 5]))
+    computed = {"truncated": unknown, "occluded": unknown, "alpha": alpha}
+    stale = _stale(given, boxes, camera, calibration) & ~regions[:, None]
+    if not given.keys() >= {*_IMAGE_BOX}:
+        given = {name: column for name, column in given.items() if name not in _IMAGE_BOX}
+    if stale.any() or "left" not in given or (boxes.scores is None and "truncated" not in given):
+        seen, whole = (calibration.boxes_to_image(boxes.boxes, size) for size in (image_size, None))
+        computed |= dict(zip(_IMAGE_BOX, seen.T, strict=True))
+        if boxes.scores is None:
+            computed["truncated"] = 1 - _area(seen) / np.where(_area(whole) > 0, _area(whole), 1)
+    return computed | {
+        name: np.where(rows, computed[name], given[name]) if rows.any() else given[name]
+        for name, rows in zip(_FIELDS, stale.T, strict=True)
+        if name in given
+    }
+
+
+def _stale(given: dict[str, Array], boxes: Boxes, camera: Array, calibration: Calibration) -> Array:
+    """For each box and each of `_FIELDS`, whether the value is that of another place."""
+    stale = np.zeros((len(boxes), len(_FIELDS)), bool)
+    if (as_read := rows_as_read(boxes)) is not None:
+        change = camera - as_read[:, len(_FIELDS) :]
+        change[:, 6] = wrapped(change[:, 6])
+        for at, name in enumerate(_FIELDS):  # a value that the caller has set stays
+            stale[:, at] = given.get(name, np.nan) == as_read[:, at]
+        stale[:, 3:] = stale[:, 3:].all(1, keepdims=True)
+        stale &= (abs(change) > _STILL).any(1, keepdims=True)
+    elif given.keys() == {*_FIELDS} and calibration.image_from_camera is not None:
+        # The fields have been copied, or been through another format, so only their values tell.
+        image = np.column_stack([given[name] for name in _IMAGE_BOX])
+        outline = calibration.boxes_to_image(boxes.boxes, None)
+        centre = (image[:, :2] + image[:, 2:]) / 2
+        stale[((centre < outline[:, :2]) | (centre > outline[:, 2:])).any(1)] = True
+    stale[:, _FIELDS.index("occluded")] = False  # nothing better is known
+    return stale
 
 
 def _area(image: Array) -> Array:
@@ -103,6 +147,14 @@ def write_labels(
 ) -> None:
     """Scores keep every digit, since rounding would change their order."""
     frame = to_kitti(boxes, calibration, image_size)
+    start = _TRACKING if boxes.fields.keys() >= {*_TRACKING} else ()
+    further = [name for name in boxes.fields if name not in (*start, *_FIELDS)]
+    places = unnamed([*start, *_OBJECT], len(start) + len(_OBJECT) + len(further))
+    if lost := [name for name in further if name not in places or boxes.scores is not None]:
+        raise FormatError(
+            f"KITTI's files have no column for the field {lost[0]!r}. Delete it from `fields`, or "
+            f"write .csv or .npy."
+        )
     columns = [frame[key] for key in (*_FIELDS[:3], "bbox")]
     columns += [frame["dimensions"][:, [1, 2, 0]], frame["location"], frame["rotation_y"]]
     lines = [
@@ -111,10 +163,10 @@ def write_labels(
     ]
     if boxes.scores is not None:
         lines = [f"{line} {s}" for line, s in zip(lines, boxes.scores.astype(str), strict=True)]
-    if boxes.fields.keys() >= {*_TRACKING}:
-        starts = zip(*(boxes.fields[key].tolist() for key in _TRACKING), lines, strict=True)
-        lines = [" ".join(map(str, start)) for start in starts]
-    file.write("".join(f"{line}\n" for line in lines).encode())
+    before = (boxes.fields[name].tolist() for name in start)
+    after = (boxes.fields[name].tolist() for name in places if name in further)
+    rows = zip(*before, lines, *after, strict=True)
+    file.write("".join(" ".join(map(str, row)) + "\n" for row in rows).encode())
 
 
 def is_kitti(path: Path) -> bool | None:
@@ -125,7 +177,9 @@ def is_kitti(path: Path) -> bool | None:
         row = first_row(path)
     if not row:
         return None
-    return len(row) > 8 and is_number(row[3]) and not (is_number(row[0]) and is_number(row[2]))
+    if is_number(row[0]):  # a tracking label
+        return len(row) > 8 and not is_number(row[2]) and is_number(row[3])
+    return len(row) > 9 and is_number(row[3])
 
 
 def first_row(path: Path) -> list[str]:
@@ -146,10 +200,14 @@ def _read_table(path: Path, dont_care: bool) -> Table:
 
 def read_labels(path: Path, calibration: Calibration, dont_care: bool) -> Boxes:
     table = _read_table(path, dont_care)
-    boxes = calibration.boxes_to_lidar(table.numbers(_BOX, finite=True))
+    values = table.numbers([*_FIELDS, *_BOX], finite=True)
+    boxes = calibration.boxes_to_lidar(values[:, len(_FIELDS) :])
     scores = table.numbers(["score"], finite=True)[:, 0] if "score" in table.names else None
-    fields = dict(zip(_FIELDS, table.numbers(_FIELDS, finite=True).T, strict=True))
-    return Boxes(boxes, scores, table.text("label"), fields | table.others([*_OBJECT, "score"]))
+    fields = Fields(
+        zip(_FIELDS, values.T.copy(), strict=False), **table.others([*_OBJECT, "score"])
+    )
+    fields.as_read = values
+    return Boxes(boxes, scores, table.text("label"), fields)
 
 
 def _name_columns(rows: list[list[str]]) -> list[str]:
@@ -173,4 +231,4 @@ def _name_columns(rows: list[list[str]]) -> list[str]:
         names[:0] = _TRACKING
     if len(first) == len(names) + 1 and is_number(first[-1]):
         return [*names, "score"]
-    return [*names, *(f"column{place + 1}" for place in range(len(names), len(first)))]
+    return unnamed(names, len(first))

@@ -1,6 +1,7 @@
 """LAS and LAZ, through laspy."""
 
 import copy
+import io
 import multiprocessing
 import os
 import struct
@@ -10,22 +11,28 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from .._core.operator import Array
+from ._colour import COLOUR, find_colour, with_colour_up_to
+from ._crs import add_to_las, crs_of
 from ._files import FormatError, check_claim, library, parsing
 from ._records import Cloud, fits, narrowed, plain_names, value_names
 
 _CHUNK = 1_000_000  # points to read at once, so that a false count is never allocated
 # Bytes: up to the end of the header's count of records, and of a record's own header.
 _START, _RECORD, _EXTENDED_RECORD = 104, 54, 60
+_HEADER_1_4 = 375
 _MAX_EXTRAS = 341  # the dimensions that one record can describe
 _SCALES = (1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2)
 _STEPS = 2**31 - 1
+_WITH_COLOUR = {0: 2, 1: 3, 4: 5, 6: 7, 9: 10}  # point formats
+_UNCHUNKED = b"\1\0"  # starts the record of LASzip 1.2 and earlier, which wrote no table of chunks
 _IMPORTED_BY = os.getpid()
 
 
 def read(path: Path) -> Cloud:
     laspy, size = library("laspy"), path.stat().st_size
-    with path.open("rb") as file, parsing("LAS"):
-        _check_start(file, size)
+    with path.open("rb") as stored, parsing("LAS"):
+        _check_start(stored, size)
+        file = _with_ascii_names(stored, size)
         reader = laspy.open(file, read_evlrs=False, laz_backend=_laz_backend())
         header = reader.header
         if header.are_points_compressed:
@@ -62,12 +69,39 @@ def _check_start(file: BinaryIO, size: int) -> None:
     file.seek(0)
 
 
+def _with_ascii_names(file: BinaryIO, size: int) -> BinaryIO:
+    """The file, or a copy in which the records' user IDs are ASCII, as laspy needs them."""
+    start = file.read(_HEADER_1_4).ljust(_HEADER_1_4, b"\0")
+    header_end, _, count = struct.unpack_from("<HII", start, _START - 10)
+    lists = [(header_end, count, _RECORD, 2)]
+    if start[24:26] >= b"\1\4":
+        first, count = struct.unpack_from("<QI", start, 235)
+        lists += [(first, count, _EXTENDED_RECORD, 8)]
+    names = {}
+    for at, count, length, digits in lists if start.startswith(b"LASF") else ():
+        while count and at + length <= size:
+            file.seek(at)
+            record = file.read(length)
+            if not (name := record[2:18]).isascii():
+                names[at + 2] = bytes(letter if letter < 128 else ord("?") for letter in name)
+            at, count = at + length + int.from_bytes(record[20 : 20 + digits], "little"), count - 1
+    file.seek(0)
+    if not names:
+        return file
+    content = bytearray(file.read())
+    for at, name in names.items():
+        content[at : at + len(name)] = name
+    return io.BytesIO(content)
+
+
 def _check_rest(file: BinaryIO, header: Any, size: int) -> None:
     """Refuse a file that ends within its points, or within the records after them."""
     count, end = header.point_count, header.offset_to_point_data
     if not header.are_points_compressed:
         check_claim(count, end + count * header.point_format.size, size)
-    elif count:  # they start with the place of the table that follows them
+    elif count and not _is_unchunked(
+        header
+    ):  # they start with the place of the table that follows them
         file.seek(end)
         check_claim(count, struct.unpack("<q", file.read(8))[0] + 8, size)
     end = header.start_of_first_evlr
@@ -76,6 +110,10 @@ def _check_rest(file: BinaryIO, header: Any, size: int) -> None:
         end += _EXTENDED_RECORD + int.from_bytes(file.read(8), "little")
         if end > size or header.start_of_first_evlr < header.offset_to_point_data:
             raise FormatError("it is cut off within the extended records after its points.")
+
+
+def _is_unchunked(header: Any) -> bool:
+    return any(record.record_data[:2] == _UNCHUNKED for record in header.vlrs.get("LasZipVlr"))
 
 
 def _column_names(header: Any, name: str) -> list[str]:
@@ -98,12 +136,18 @@ def write(file: BinaryIO, cloud: Cloud, compress: bool = False) -> None:
             records[:] = [record for record in records if record.user_id != "copc"]
         if (abs(xyz - header.offsets) / header.scales > _STEPS).any():
             header.offsets = _middle(xyz)
+        if find_colour(cloud) and not {*COLOUR} & {*header.point_format.dimension_names}:
+            header = _with_colour(header)
     else:
-        colour = {"red", "green", "blue"} <= cloud.fields.keys()
-        header = laspy.LasHeader(version="1.4", point_format=7 if colour else 6)
+        header = laspy.LasHeader(version="1.4", point_format=7 if find_colour(cloud) else 6)
+        header.global_encoding.wkt = True
+        if crs := crs_of(cloud):
+            add_to_las(header, crs)
         header.offsets = _middle(xyz)
         reach = abs(xyz - header.offsets).max(initial=0)
         header.scales = np.full(3, next((s for s in _SCALES if reach / s < _STEPS), _SCALES[-1]))
+    if "red" in header.point_format.standard_dimension_names:
+        cloud = with_colour_up_to(cloud, 65535)
     values = _place_fields(header, dict(cloud.fields))
     points = laspy.ScaleAwarePointRecord.zeros(len(cloud), header=header)
     try:
@@ -117,6 +161,13 @@ def write(file: BinaryIO, cloud: Cloud, compress: bool = False) -> None:
         writer.write_points(points)
         if header.evlrs:
             writer.write_evlrs(header.evlrs)
+
+
+def _with_colour(header: Any) -> Any:
+    """A header whose point format also has a colour."""
+    laspy = library("laspy")
+    empty = laspy.LasData(header, laspy.ScaleAwarePointRecord.zeros(0, header=header))
+    return laspy.convert(empty, point_format_id=_WITH_COLOUR[header.point_format.id]).header
 
 
 def _formats_of(version: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,10 @@ import numpy as np
 
 from .._core.operator import Array
 from ._files import FormatError
+from ._header import plain_nans
 from ._records import fits, value_names
+
+_COMMENT = re.compile(r"(^|\s)#.*")
 
 
 class Field(NamedTuple):
@@ -35,7 +39,10 @@ def records_from_text(rows: Sequence[str], fields: Sequence[Field]) -> Array:
     loose = [f._replace(dtype=np.dtype(float)) if f.dtype.itemsize < 8 else f for f in fields]
     if not rows:
         return np.empty(0, record_type(fields))
-    parsed = np.loadtxt(rows, record_type(loose), ndmin=1)
+    text = "".join(rows)
+    if any(sign in text for sign in "#($"):
+        rows = [_COMMENT.sub("", plain_nans(row)) for row in rows]
+    parsed = np.loadtxt(rows, record_type(loose), comments=None, ndmin=1)
     for place, field in enumerate(fields):
         if field.name and field.dtype.kind != "f" and not fits(parsed[f"f{place}"], field.dtype):
             raise FormatError(f"{field.name!r} has a value that is no {field.dtype.name}.")

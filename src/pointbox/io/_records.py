@@ -1,7 +1,7 @@
 """A cloud and a set of boxes, as files hold them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,14 +9,21 @@ import numpy as np
 from .._core.operator import Array
 from .._frameworks.numpy import unmasked
 from ._files import FormatError
+from ._names import BOX, XYZ, repeated, standard_names
 
-XYZ = ("x", "y", "z")
-BOX = (*XYZ, "dx", "dy", "dz", "yaw")
+
+class Fields(dict[str, Array]):
+    """Columns by name, which remember what a reader saw in each row."""
+
+    as_read: Array | None = None
+    """The rows of KITTI's labels, by which their writer tells which boxes have moved."""
 
 
 @dataclass(eq=False)
 class Cloud:
     """Points with their other columns. ``cloud[rows]`` picks points, by indices, mask or slice.
+
+    An operator takes it in the place of its `xyz`.
 
     Attributes:
         xyz: ``(N, 3)``, in the file's own number type.
@@ -40,10 +47,25 @@ class Cloud:
         fields = {name: column[rows] for name, column in self.fields.items()}
         return Cloud(self.xyz[rows], fields, _headers=self._headers)
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return _as_array(self.xyz, dtype, copy)
+
+    def with_fields(self, fields: Mapping[str, Array] | None = None, /, **named: Array) -> "Cloud":
+        """A cloud with columns added or replaced. It keeps the coordinate system and the scales.
+
+        Examples:
+            >>> cloud = Cloud([[0, 0, 2.5]], {"intensity": [7]})
+            >>> list(cloud.with_fields(height=cloud.xyz[:, 2] - 1).fields)
+            ['intensity', 'height']
+        """
+        return replace(self, fields={**self.fields, **(fields or {}), **named})
+
 
 @dataclass(eq=False)
 class Boxes:
     """Boxes with their other columns. ``boxes[rows]`` picks boxes, by indices, mask or slice.
+
+    An operator takes it in the place of its `boxes`.
 
     Attributes:
         boxes: ``(M, 7)`` as x, y, z, dx, dy, dz, yaw, with z at the centre.
@@ -71,8 +93,29 @@ class Boxes:
     def __getitem__(self, rows: Any) -> "Boxes":
         _check_rows(rows, "boxes", "boxes")
         scores, labels = (None if a is None else a[rows] for a in (self.scores, self.labels))
-        fields = {name: column[rows] for name, column in self.fields.items()}
+        fields = Fields({name: column[rows] for name, column in self.fields.items()})
+        if (as_read := rows_as_read(self)) is not None:
+            fields.as_read = as_read[rows]
         return Boxes(self.boxes[rows], scores, labels, fields)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return _as_array(self.boxes, dtype, copy)
+
+    def with_fields(self, fields: Mapping[str, Array] | None = None, /, **named: Array) -> "Boxes":
+        """The same boxes with columns added or replaced."""
+        merged = Fields({**self.fields, **(fields or {}), **named})
+        merged.as_read = rows_as_read(self)
+        return replace(self, fields=merged)
+
+
+def rows_as_read(boxes: Boxes) -> Array | None:
+    """`Fields.as_read`, unless the caller has changed the number of rows."""
+    rows = getattr(boxes.fields, "as_read", None)
+    return rows if rows is not None and len(rows) == len(boxes) else None
+
+
+def _as_array(array: Array, dtype: Any, copy: bool | None) -> Array:
+    return np.array(array, dtype) if copy else np.asarray(array, dtype)
 
 
 def _check_rows(rows: Any, name: str, array: str) -> None:
@@ -110,15 +153,23 @@ def _fields(fields: Mapping[str, Array], rows: int, taken: Sequence[str]) -> dic
     for name in fields:
         if not isinstance(name, str) or name.lower() in taken:
             raise FormatError(f"a field needs a name other than {', '.join(taken)}, got {name!r}.")
-    return {name: _column(f"the field {name!r}", values, rows) for name, values in fields.items()}
+    checked = Fields({name: _column(f"the field {name!r}", a, rows) for name, a in fields.items()})
+    checked.as_read = getattr(fields, "as_read", None)
+    return checked
 
 
-def take_columns(columns: dict[str, Array], names: Sequence[str]) -> Array:
-    """Remove the named columns, in any letter case, and give them side by side."""
-    found = {name.lower(): name for name in columns}
-    if missing := [name for name in names if name not in found]:
-        raise FormatError(f"it has no column {missing[0]}, only {', '.join(columns):.200}.")
-    return np.stack([columns.pop(found[name]) for name in names], axis=1)
+def _split_off(
+    columns: dict[str, Array], required: Sequence[str]
+) -> tuple[Array, dict[str, Array]]:
+    """The required columns side by side, under whichever names they have, and the others."""
+    names = standard_names([*columns], required)
+    if names is None:
+        missing = next(name for name in required if name not in map(str.lower, columns))
+        raise FormatError(f"it has no column {missing}, only {', '.join(columns):.200}.")
+    if twice := repeated(names):
+        raise FormatError(f"it names the column {twice!r} twice.")
+    named = dict(zip(names, columns.values(), strict=True))
+    return np.stack([named.pop(name) for name in required], axis=1), named
 
 
 def value_names(name: str, count: int) -> list[str]:
@@ -142,7 +193,19 @@ def join_records(columns: Mapping[str, Array]) -> Array:
 
 def cloud_of(columns: dict[str, Array], **headers: Any) -> Cloud:
     """A cloud from named columns."""
-    return Cloud(take_columns(columns, XYZ), columns, _headers=headers)
+    xyz, fields = _split_off(columns, XYZ)
+    return Cloud(xyz, fields, _headers=headers)
+
+
+def boxes_of(columns: dict[str, Array]) -> Boxes:
+    """Boxes from named columns."""
+    boxes, fields = _split_off(columns, BOX)
+    scores, labels = fields.pop("score", None), fields.pop("label", None)
+    if labels is not None and labels.dtype.kind == "S":
+        labels = np.char.decode(labels, "utf-8", "backslashreplace")
+    if labels is not None and labels.dtype.kind == "f" and fits(labels, np.int64):
+        labels = labels.astype(np.int64)
+    return Boxes(boxes, scores, labels, fields)
 
 
 def columns_of(cloud: Cloud) -> dict[str, Array]:

@@ -4,16 +4,15 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
-from typing import BinaryIO, NoReturn, TextIO
+from typing import BinaryIO, NoReturn
 
 import numpy as np
 
 from .._core.operator import Array
-from ._files import FormatError
-from ._header import Layout, escape, is_comment, is_count, is_number, reader, unescape
+from ._files import FormatError, open_text
+from ._header import Layout, escape, is_comment, is_count, is_number, plain_nans, reader, unescape
 
 _TITLE_LINES = 100
 _CHUNK = 4096
@@ -21,16 +20,6 @@ _MAX_COLUMNS = 1024
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 # An identifier that a float would spoil: 007, or one of more digits than it has.
 _CODE = re.compile(r"\0(0\d|[-+\N{MINUS SIGN}]?\d{16,}(\.0*)?\0)")
-
-
-@contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
-    """A file as UTF-8 text, with any line ends."""
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            yield file
-    except UnicodeDecodeError:
-        raise FormatError("it is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def read_table(path: Path, find_layout: Callable[[Sequence[str]], Layout]) -> "Table":
@@ -63,7 +52,7 @@ class Table:
             for name, column in zip(self.names, zip(*cells, strict=False), strict=False):
                 text = "\0".join(map(str.strip, column))
                 if text.count("\0") >= len(column):
-                    raise FormatError("it holds zero bytes, so it is damaged or not UTF-8 text.")
+                    raise FormatError("it holds zero bytes, so it is damaged or not text.")
                 self._chunks[name].append(text)
         self._lines = np.concatenate(numbers)
 
@@ -134,7 +123,9 @@ class Table:
 
     def _check_marks(self, name: str) -> None:
         """Refuse numbers in which a point or a comma may separate thousands."""
-        marks = [mark for mark in ".," if any(mark in text for text in self._chunks[name])]
+        marks = [
+            mark for mark in ".," if any(mark in plain_nans(text) for text in self._chunks[name])
+        ]
         seen = dict(self._marks)
         for mark in set(marks) - seen.keys():
             marked = [(row, cell) for row, cell in enumerate(self._cells(name)) if mark in cell]
@@ -181,7 +172,7 @@ class Table:
 
 def _as_python(text: str) -> str:
     """Numbers as `float` reads them. It must not take the underscore of 1_2 for a separator."""
-    return text.replace("\N{MINUS SIGN}", "-").replace(",", ".").replace("_", "?")
+    return plain_nans(text).replace("\N{MINUS SIGN}", "-").replace(",", ".").replace("_", "?")
 
 
 def _is_text(cell: str) -> bool:

@@ -1,4 +1,4 @@
-"""Points in text: CSV, XYZ, ASC and PTS."""
+"""Points in text: CSV, XYZ, ASC, PTS and their kin."""
 
 import re
 from collections.abc import Sequence
@@ -6,31 +6,37 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-import numpy as np
-
+from ._colour import COLOUR, with_colour_up_to
 from ._files import FormatError
-from ._header import Layout, find_header, find_numbers, is_number, no_header, split
-from ._records import XYZ, Cloud, columns_of
-from ._table import Table, read_table, write_columns, write_rows
+from ._header import Layout, find_header, find_named, find_numbers, is_number, no_header, split
+from ._identifiers import refuse_identifiers
+from ._names import XYZ
+from ._records import Cloud, columns_of
+from ._table import read_table, write_columns, write_rows
 
-_COLOUR = ["red", "green", "blue"]
-_PTS_FIELDS = {0: [], 1: ["intensity"], 3: _COLOUR, 4: ["intensity", *_COLOUR]}
-_DISTINCT = 0.8  # of a column of IDs, since a point may be measured twice
-_ENOUGH = 5  # rows to show that floats are not whole by chance
+IMPLIED = {"xyzrgb": COLOUR, "xyzn": ("nx", "ny", "nz"), "xyzi": ("intensity",)}
+"""The endings that name the columns after z."""
+_PTS_FIELDS = {0: [], 1: ["intensity"], 3: [*COLOUR], 4: ["intensity", *COLOUR]}
 _FLOAT = re.compile(r".*[.,en].*|", re.I)  # as pandas writes one: never as a bare integer
 
 
 def read(path: Path, pts: bool = False) -> Cloud:
     table = read_table(path, _find_layout)
-    if not table.named and len(table.names) > len(XYZ):
-        _refuse_identifiers(table)
-    xyz, fields = table.numbers(XYZ), table.others(XYZ)
-    if pts and table.counted and not table.named and len(fields) in _PTS_FIELDS:
-        return Cloud(xyz, dict(zip(_PTS_FIELDS[len(fields)], fields.values(), strict=True)))
-    return Cloud(xyz, fields, _headers={"text": table.named})
+    further = len(table.names) - len(XYZ)
+    if pts and table.counted and not table.named and further in _PTS_FIELDS:
+        fields = zip(_PTS_FIELDS[further], table.others(XYZ).values(), strict=True)
+        return Cloud(table.numbers(XYZ), dict(fields))
+    if further and not table.named:
+        refuse_identifiers(table)
+    return Cloud(table.numbers(XYZ), table.others(XYZ), _headers={"text": table.named})
 
 
 read_pts = partial(read, pts=True)
+
+
+def read_named(path: Path, names: list[str]) -> Cloud:
+    table = read_table(path, partial(find_named, names=names, required=XYZ))
+    return Cloud(table.numbers(XYZ), table.others(XYZ), _headers={"text": True})
 
 
 def _find_layout(top: Sequence[str]) -> Layout:
@@ -70,36 +76,28 @@ def _are_floats(rows: list[list[str]], place: int) -> bool:
     return all(_FLOAT.fullmatch(cell) for row in rows for cell in row[place : place + 3])
 
 
-def _refuse_identifiers(table: Table) -> None:
-    """Surveyors put a point's name first, and then either its easting or its northing."""
-    first = table.values("x")
-    if len(first) < 2 or (first.dtype.kind == "f" and (first != np.round(first)).any()):
-        return
-    cells, others = table.text("x"), [table.values(name) for name in table.names[1:4]]
-    if any(column.dtype == object for column in others) or len(set(cells)) < _DISTINCT * len(cells):
-        return
-    if first.dtype == object:
-        suspect = not any(is_number(cell) and not cell.isdecimal() for cell in cells)
-    else:
-        counts_up = len(first) > 2 and (np.diff(first) == 1).all()
-        varied = all(len(np.unique(column)) > 1 for column in others[:2])
-        fractional = all(column.dtype.kind == "f" for column in others[:2])
-        whole = first.dtype.kind == "i"
-        if not whole and varied and len(first) >= _ENOUGH:  # np.savetxt writes an ID as a float
-            whole = all((column != column.round()).any() for column in others[:2])
-        suspect = (counts_up and varied) or (whole and fractional)
-    if suspect:
-        raise FormatError(
-            f"it has no header, and its first column ({', '.join(cells[:3]):.60}, ...) looks like "
-            f"an ID, not x. Add a first line that names the columns, such as: id x y z."
-        )
-
-
-def write_csv(file: BinaryIO, cloud: Cloud) -> None:
+def write_csv(file: BinaryIO, cloud: Cloud, delimiter: str = ",") -> None:
     columns = columns_of(cloud)
     if cloud._headers.get("text", True) or not len(cloud):
-        write_rows(file, [list(columns)])
-    write_columns(file, columns)
+        write_rows(file, [list(columns)], delimiter)
+    write_columns(file, columns, delimiter)
+
+
+write_tsv = partial(write_csv, delimiter="\t")
+
+
+def write_implied(file: BinaryIO, cloud: Cloud, fields: Sequence[str]) -> None:
+    """Bare rows, as Open3D reads them. Its colours are from 0 to 1."""
+    columns = columns_of(with_colour_up_to(cloud, 1) if fields == COLOUR else cloud)
+    names = [*XYZ, *fields]
+    if columns.keys() != {*names}:
+        raise FormatError(
+            f"this name stands for the columns {', '.join(names)}, and the points have "
+            f"{', '.join(columns):.200}. Choose another format."
+        )
+    if not len(cloud):
+        write_rows(file, [["#", *names]], " ")
+    write_columns(file, {name: columns[name] for name in names}, " ")
 
 
 def write_xyz(file: BinaryIO, cloud: Cloud) -> None:

@@ -141,8 +141,9 @@ def average_precision(
     nuScenes': the precision above 0.1, at the recalls above 0.1, scaled to reach 1.
 
     Args:
-        detections: A `Boxes` with scores for each frame, or an array as `io.write_boxes` takes.
-        labels: Likewise, for the same frames. Without classes, all boxes count as one.
+        detections: A `Boxes` with scores for each frame, or an ``(M, 8)`` array that ends in them.
+        labels: A `Boxes` or an ``(M, 7)`` array for each of the same frames. If neither side has
+            classes, all boxes count as one.
         match: ``"3d"`` or ``"bev"`` for an IoU above the threshold, or ``"distance"`` for centres
             that are nearer than it on the ground.
         threshold: A number, or several whose APs are averaged, or a dict of either by class, which

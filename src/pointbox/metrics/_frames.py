@@ -1,6 +1,6 @@
 """Joins frames of boxes in the lidar's frame, and numbers their classes."""
 
-import warnings
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -43,10 +43,15 @@ def join(
 
     ours, theirs = _names("detections", found), _names("labels", truth)
     if ours is None or theirs is None:
-        if ours or theirs:
-            side = "detections" if ours is None else "labels"
-            warnings.warn(f"The {side} have no classes, so all count as one.", stacklevel=3)
+        if len(named := {*(ours or theirs or ())}) > 1:
+            side, other = ("detections", "labels") if ours is None else ("labels", "detections")
+            raise ValueError(
+                f"The {side} have no classes, and the {other} have "
+                f"{sorted(map(str, named))!r:.200}. Give classes to both, or take them off both, "
+                f"as --ignore-classes does."
+            )
         ours, theirs = ([ONE_CLASS] * sum(map(len, frames)) for frames in (found, truth))
+    _check_spellings({*ours}, {*theirs})
     classes = sorted({*ours, *theirs}, key=lambda name: (isinstance(name, str), name))
     places = {name: place for place, name in enumerate(classes)}
 
@@ -58,22 +63,29 @@ def join(
     return side_of(found, ours), scores, side_of(truth, theirs), classes
 
 
+def _check_spellings(ours: set[Any], theirs: set[Any]) -> None:
+    """Refuse classes that the two sides name in different ways, and that would never match."""
+
+    def key(name: Any) -> str:
+        return re.sub(r"[\W_]", "", str(name)).lower()
+
+    def are_numbers(names: set[Any]) -> bool:
+        return all(key(name).isdecimal() for name in names)
+
+    alike = {*map(key, ours - theirs)} & {*map(key, theirs)}
+    if alike or (ours and theirs and are_numbers(ours) != are_numbers(theirs)):
+        raise ValueError(
+            f"The detections have the classes {sorted(ours, key=str)!r:.200}, and the labels "
+            f"{sorted(theirs, key=str)!r:.200}. Name them alike."
+        )
+
+
 def _as_frames(side: str, given: Sequence[Boxes | Array] | Boxes) -> list[Boxes]:
     frames, single = [], isinstance(given, Boxes) or getattr(given, "ndim", 0) == 2
     for at, frame in enumerate([given] if single else given):  # type: ignore[arg-type]
         if not isinstance(frame, Boxes):
             with naming(f"`{side}[{at}]`"):
-                frame = from_matrix(unmasked(frame))
-            if (
-                side == "labels"
-                and len(frame)
-                and frame.scores is not None
-                and frame.labels is None
-            ):
-                raise ValueError(
-                    f"`labels[{at}]` has eight columns, and the eighth would be a score. Give "
-                    f"classes as Boxes(array[:, :7], labels=array[:, 7])."
-                )
+                frame = from_matrix(unmasked(frame), scored=side == "detections")
         frames.append(frame)
     return frames
 

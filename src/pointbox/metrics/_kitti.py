@@ -151,7 +151,7 @@ def kitti(
         detections: One for each frame, with scores.
         labels: For the same frames, in the same order.
         classes: Some of Car, Pedestrian and Cyclist. By default those that have a detection, as
-            in the devkit, or all three if none has.
+            in the devkit, or all three if there are no detections.
     """
     for side, frames in (("detections", detections), ("labels", labels)):
         if isinstance(frames, (str, os.PathLike, dict)):
@@ -162,7 +162,10 @@ def kitti(
     if classes is None:
         classes = [name for name in CLASSES if NAMES.index(name.lower()) in found.kind]
         if not classes and len(found.kind):
-            warnings.warn("No detection is named Car, Pedestrian or Cyclist.", stacklevel=2)
+            raise ValueError(
+                "No detection is named Car, Pedestrian or Cyclist, the classes that KITTI scores. "
+                "Others need `average_precision`, or --protocol iou."
+            )
     curves = []
     for name in dict.fromkeys([classes] if isinstance(classes, str) else [*classes] or CLASSES):
         own = scorer.curves(checks.choice("classes", str(name).capitalize(), [*CLASSES]))

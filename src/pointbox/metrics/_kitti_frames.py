@@ -15,6 +15,8 @@ Frame: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 
 NAMES = ("car", "van", "pedestrian", "person_sitting", "cyclist", "dontcare")
 """The classes that the rules name. Any other is numbered -1."""
+_IN_VIEW = 0.2  # the tangent of an angle from the axis that is within any camera's image
+_VISIBLE = 0.01  # a height over a distance that makes several pixels
 _WIDTHS = {"bbox": 4, "dimensions": 3, "location": 3}
 
 
@@ -67,7 +69,25 @@ def join(side: str, given: Sequence[Frame], keys: Sequence[str]) -> Objects:
     (length, height, width), (x, y, z) = column("dimensions").T, column("location").T
     boxes = np.stack([x, z, height / 2 - y, length, width, height, -column("rotation_y")], axis=1)
     kind = np.fromiter(map(kinds.__getitem__, words), np.int8, len(words))
-    return Objects(offsets, kind, boxes, {key: column(key) for key in ("bbox", "alpha", *keys)})
+    objects = Objects(offsets, kind, boxes, {key: column(key) for key in ("bbox", "alpha", *keys)})
+    if (lacking_box := _lacks_image_box(objects)).any():
+        raise ValueError(
+            f"{where(frame_of(lacking_box.argmax(), offsets))} has a 3D box with an empty image "
+            f"box. KITTI's rules ignore what is under 25 pixels tall in the image, so it would not "
+            f"count. Write the boxes with `write_boxes` or `to_kitti`, which compute their image "
+            f"boxes, or score them in 3D alone with --protocol iou (`average_precision` in Python)."
+        )
+    return objects
+
+
+def _lacks_image_box(objects: Objects) -> Array:
+    """The boxes with none that any camera would see, or all if none has one."""
+    x, ahead, up = objects.boxes[:, :3].T
+    top, bottom = objects.columns["bbox"][:, 1::2].T
+    scored = (objects.kind >= 0) & (objects.kind != NAMES.index("dontcare"))
+    empty = scored & (abs(bottom - top) <= 1)  # or in shares of the image
+    in_view = (np.hypot(x, up) < _IN_VIEW * ahead) & (objects.boxes[:, 5] > _VISIBLE * ahead)
+    return empty & (ahead > 0) & (in_view | (empty == scored).all())
 
 
 def _as_mapping(side: str, frame: Frame) -> Mapping[str, Any]:

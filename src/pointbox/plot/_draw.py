@@ -9,7 +9,8 @@ import numpy as np
 
 from .. import box_corners
 from .._core.operator import Array
-from ..io._files import FormatError, MissingExtra, replacing
+from ..io._files import FormatError, MissingExtra
+from ..io._replacing import replacing
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist

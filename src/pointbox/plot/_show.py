@@ -13,6 +13,7 @@ from .._core.call import Call
 from .._core.dispatch import framework_of
 from .._core.operator import Array
 from ..io import Boxes, Cloud
+from ..io._colour import COLOUR, find_colour
 from ..io._pcd import unpack_colour
 from ..io._points import finite_points
 from ._draw import Layer, check_picture, draw, need_matplotlib, save
@@ -26,7 +27,6 @@ _MAX_DRAWN = 1_000_000  # points; the picture has about as many pixels
 _LABEL_COLOURS = ("#5cf2a0", "#f2558c", "#ff9f43", "#b48cff")
 _LABEL_LETTERS = 16
 _REACH = 0.15  # enough for the corners of a room
-_CHANNELS = (("red", "green", "blue"), ("r", "g", "b"), ("rf", "gf", "bf"))
 _UNNAMED = ("column4", "column5", "column6")
 
 
@@ -114,20 +114,17 @@ def _thinned(count: int) -> Array:
 
 def _own_colours(cloud: Cloud) -> Array | None:
     """Red, green and blue from 0 to 1. None if the cloud has none, or one for all its points."""
-    fields = {name.lower(): column for name, column in unpack_colour(cloud).fields.items()}
-    names = next((names for names in _CHANNELS if fields.keys() >= {*names}), None)
-    if names is None and tuple(fields) != _UNNAMED:
+    cloud = unpack_colour(cloud)
+    unnamed = tuple(cloud.fields) == _UNNAMED
+    if unnamed:
+        cloud = Cloud(cloud.xyz, dict(zip(COLOUR, cloud.fields.values(), strict=True)))
+    if not (found := find_colour(cloud)):
         return None
-    shades = np.stack([fields[name] for name in names or _UNNAMED], axis=1)
-    if shades.dtype.kind not in "fiu":
-        return None
-    shades = np.nan_to_num(shades.astype(float))
-    if (shades == shades[0]).all() or shades.min() < 0:
-        return None
-    most = shades.max()
-    if names is None and (not 1 < most <= 255 or (shades % 1).any()):  # normals, perhaps
-        return None
-    return shades / next((full for full in (1, 255, 65535) if most <= full), most)
+    names, white = found
+    shades = np.stack([cloud.fields[name] for name in names], axis=1).astype(float)
+    if (shades == shades[0]).all() or (unnamed and (white != 255 or (shades % 1).any())):
+        return None  # unnamed ones may be normals
+    return shades / (255 if white > 255 >= shades.max() else white)  # old LAS files have 8 bits
 
 
 def _by_label(found: Boxes) -> list[Layer]:
