@@ -122,6 +122,7 @@ def voxels(x):
             how: ops.scatter_rows(x.rows, x.keys, count, how)
             for how in ("sum", "mean", "max", "min")
         },
+        "integers": pb.scatter_points(x.keys[..., None] + 2**60, x.keys // 2, count, reduce="min"),
     }
 
 

@@ -13,13 +13,14 @@ import oracles
 import pytest
 from backends import fields, require
 from calls import FUNCTIONS, ONE_FOR_EACH_KERNEL, arguments, arrays_of, assert_same, changed
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scenes import FLOAT64, LARGE, TUNED, city, large, proposals, scan, street
 
 import pointbox
 
 every_function = pytest.mark.parametrize("name", FUNCTIONS)
 every_kernel = pytest.mark.parametrize("name", ONE_FOR_EACH_KERNEL)
+COPYING = ("gather_points", "interpolate_points", "roipoint_pool3d")
 
 
 def call(ops, name, given):
@@ -155,17 +156,52 @@ def test_half_and_short_integer_inputs_are_computed_in_float32(ops, name, narrow
     assert_same(call(ops, name, given), call(ops, name, given | widened))
 
 
-@FLOAT64
-@pytest.mark.parametrize("name", [name for name in ONE_FOR_EACH_KERNEL if name != "gather_points"])
-@LARGE
-def test_long_integers_are_computed_in_float64_and_give_float32(ops, name):
-    given = changed(arguments(name), lambda values: np.round(values * 40), "f")
+@pytest.mark.parametrize("name", [n for n in ONE_FOR_EACH_KERNEL if n not in COPYING])
+@pytest.mark.parametrize("kind", ["int32", large("uint32")])
+def test_long_integers_are_computed_in_float64_and_give_float32(ops, name, kind):
+    given = changed(arguments(name), lambda values: abs(np.round(np.float64(values) * 40)), "f")
+    if name == "group_points":
+        del given["features"]
     for key in {"points", "queries", "centres", "boxes", "a", "b"} & given.keys():
-        given[key] = np.float64(given[key])
-        given[key][..., :3] += 500_000_000
-    wanted = fields(call(ops, name, changed(given, np.float64, "f")))
-    wanted = tuple(np.float32(a) if a.dtype.kind == "f" else a for a in wanted)
-    assert_same(tuple(fields(call(ops, name, changed(given, np.int32, "f")))), wanted)
+        given[key][..., :3] += 500_000_000 if kind == "int32" else 3_000_000_000
+    wanted = fields(getattr(pointbox, name)(**given))
+    got = fields(call(ops, name, changed(given, lambda values: values.astype(kind), "f")))
+    for array, other in zip(got, wanted, strict=True):
+        if other.dtype.kind == "f":
+            assert_allclose(array, np.float32(other), 1e-6, 1e-7)
+            assert array.dtype == np.float32
+        else:
+            assert_array_equal(array, other)
+
+
+_ORIGIN, _UNIT = np.zeros((1, 3), np.float32), np.float32([[0, 0, 0, 1, 1, 1, 0]])
+CARRIERS = {
+    "pooled features": lambda ops, x: ops.roipoint_pool3d(_ORIGIN, x[:, :1], _UNIT, 1)[0][..., 3],
+    "pooled points": lambda ops, x: ops.roipoint_pool3d(x[:, :3], None, x, 1)[0][..., 0],
+    "maximum": lambda ops, x: ops.roiaware_pool3d(_ORIGIN, x[:, :1], _UNIT, 1),
+    "mean": lambda ops, x: ops.roiaware_pool3d(_ORIGIN, x[:, :1], _UNIT, 1, reduce="mean"),
+    "scattered": lambda ops, x: ops.scatter_points(x[:, :1], [0], 1, reduce="mean"),
+    "grouped": lambda ops, x: ops.group_points(_ORIGIN, _ORIGIN, [[0]], x)[..., 3],
+    "blended": lambda ops, x: ops.interpolate_points(x[:, :1], [[0]], ones(1, 1)),
+    "voxels": lambda ops, x: ops.hard_voxelize_padded(
+        x[:, [1, 2, 6, 0]], 1, (0, 0, 0, 1, 1, 1), 1, 1
+    )[0][..., 3],
+    "corners": lambda ops, x: ops.box_corners(x)[0, 0, 0] - 1,
+    "layouts": lambda ops, x: ops.convert_boxes(x, "bottom_center", "pointbox")[0, 0],
+}
+
+
+@pytest.mark.parametrize("carrier", CARRIERS)
+def test_integers_that_reach_a_result_keep_every_digit_or_are_refused(ops, carrier):
+    bits, kind = (53, np.int64) if "float64" in ops.traits else (24, np.int32)
+    box = np.array([[2**bits - 3, 0, 0, 2, 2, 2, 0]], kind)
+    assert CARRIERS[carrier](ops, box).item() == 2**bits - 3
+    if (
+        getattr(ops, "device", None) != "cuda"
+    ):  # a failed assertion there ends the process's GPU use
+        box[0, 0] += 4
+        with pytest.raises(Exception, match=rf"Integers of 2\^{bits} or more would be rounded"):
+            CARRIERS[carrier](ops, box)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int32"])
@@ -409,6 +445,28 @@ def test_too_many_rows_are_refused(ops):
     points = ops.expand(ops.array(ones(1, 3)), (2**31, 3))
     with pytest.raises(ValueError, match=r"`points` .* at most, got 2,147,483,648"):
         pointbox.furthest_point_sample(points, 1)
+
+
+@pytest.mark.parametrize("kind", ["int16", "int32", "int64"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda rows: pointbox.scatter_points(rows, rows[:, 0], 3),
+        lambda rows: pointbox.scatter_points(rows.T[..., None][:, 1:], rows.T[:, 1:], 3),
+        lambda rows: pointbox.hard_voxelize(rows, 1, (0, 0, 0, 1, 1, 1), 1, 1),
+        lambda rows: pointbox.kernel_map(rows, (9, 9, 9), 3),
+        lambda rows: pointbox.furthest_feature_sample(rows, 1),
+        lambda rows: pointbox.feature_knn(ones(1, 4), rows, 1),
+        lambda rows: pointbox.interpolate_points(ones(1, 1), rows, rows),
+        lambda rows: pointbox.nms3d(ones(1, 7), ones(1), 0.5, labels=rows[:, 0]),
+    ],
+)
+def test_too_many_rows_are_refused_before_any_copy(function, kind):
+    def refused():
+        with pytest.raises(ValueError, match="1,073,741,824 rows"):
+            function(np.broadcast_to(np.zeros(1, kind), (2**30 + 1, 4)))
+
+    assert peak_memory(refused)[1] < 1e6
 
 
 def test_frameworks_do_not_mix():

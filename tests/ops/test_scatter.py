@@ -57,6 +57,25 @@ def test_extremes_go_to_the_lowest_row_and_nan_wins(ops, reduce):
     assert_array_equal(got.indices, np.where(weights.any(1), weights.argmax(1), -1))
 
 
+@pytest.mark.parametrize("reduce", ["sum", "max", "min"])
+@pytest.mark.parametrize("kind", ["int32", "int64", "uint8", "uint32", "uint64", "bool"])
+def test_integers_are_exact(ops, reduce, kind):
+    if "64" in kind and "float64" not in ops.traits:
+        kind = kind.replace("64", "16")
+    rng, (_, indices) = np.random.default_rng(0), case(130, 5, 1)
+    low, high = (0, 1) if kind == "bool" else (np.iinfo(kind).min, np.iinfo(kind).max)
+    if reduce == "sum" and high > 2**16:
+        low, high = low // 260, high // 260
+    features = rng.integers(low, high, (130, 3), kind, endpoint=True)
+    features[:, 1], features[:, 2] = low, high
+    features[::2, 2] = high - 1
+    function = {"sum": sum, "max": max, "min": min}[reduce]
+    groups = [features[indices == row].T.tolist() for row in range(5)]
+    got = ops.scatter_points(features, indices, 5, reduce=reduce)
+    assert got.tolist() == [[function(column or [0]) for column in group] for group in groups]
+    assert got.dtype == kind or reduce == "sum"
+
+
 def test_the_first_voxel_stays_when_no_point_is_out_of_range(ops):
     points = np.float32([[2.5, 0, 0], [0.5, 0, 0], [2.25, 0, 0]])
     cells, _, voxel = ops.voxelize(points, 1, (0, 0, 0, 4, 4, 4), order="sorted")

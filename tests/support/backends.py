@@ -30,6 +30,9 @@ TRAITS = {
 TRIMMED = {"nms3d", "nms3d_normal", "voxelize", "hard_voxelize", "radius_pairs", "circle_nms"}
 """The functions whose results' lengths depend on the data."""
 
+KEEP_INTEGERS = {"gather_points", "scatter_points", "roiaware_pool3d"}
+"""The functions whose results may be integers of their features' type."""
+
 
 def require(module):
     """Import a module, or skip the test without it. In CI a missing module is a failure."""
@@ -100,7 +103,8 @@ class Backend:
         for array in fields(result):
             assert self.owns(array), f"{name} gave a {type(array)} that is not where its inputs are"
             index = "int32" if array is getattr(result, "cells", None) else self.index
-            assert "int" not in self.dtype(array) or self.dtype(array) == index
+            given = {self.dtype(each) for each in inputs[:2]} if name in KEEP_INTEGERS else ()
+            assert "int" not in self.dtype(array) or self.dtype(array) in (index, *given)
         return result
 
     def apply(self, function, arguments, options):

@@ -14,6 +14,13 @@ from .operator import Array, Operator
 _FLOATS = ("float32", "float64", "float16", "bfloat16")
 _INTEGERS = ("int64", "int32", "int16", "int8", "uint64", "uint32", "uint16", "uint8")
 _LONG_INTEGERS = ("int64", "int32", "uint64", "uint32")  # float32 would round these
+_EXACT_BITS = {"float32": 24, "float64": 53}  # a float holds every integer of so many bits
+_ROUNDED = {
+    "float32": "Integers of 2^24 or more would be rounded, since there is no float64 here. "
+    "Subtract an origin from them, use a device with float64, or in JAX set `jax_enable_x64`.",
+    "float64": "Integers of 2^53 or more would be rounded, even in float64. Subtract an origin "
+    "from them, or fetch them by index with `gather_points`.",
+}
 _REALS = (*_FLOATS, *_INTEGERS, "bool")
 _MAX_COLUMNS = 16  # wider points or boxes are channels-first, or features, by mistake
 _MAX_ROWS = 2**30  # kernels number the points and boxes of one scene in 32 bits
@@ -41,7 +48,7 @@ class Call:
     """``array[key]``, in the framework's quickest way."""
     _first: Array = None
     _later: tuple[tuple[Any, ...], ...] = ()
-    _widened = False  # whether it computes in float64 only for the sake of integers
+    _widened = False  # whether it computes in 64 bits only for the sake of integers
 
     def __init__(self, flat: bool = False) -> None:
         self.flat = flat
@@ -69,8 +76,6 @@ class Call:
                 f"`{name}` must have shape {self._spell((rows, columns))}{most}, "
                 f"got {self.shape(array)}. {hint}"
             )
-        if height is not None and checks.known(height > _MAX_ROWS):
-            raise ValueError(f"`{name}` may have {_MAX_ROWS:,} rows at most, got {height:,}.")
         return array
 
     def array(self, name: str, value: Any, axes: Sequence[str | int] | None) -> Array:
@@ -89,6 +94,7 @@ class Call:
             raise ValueError(
                 f"`{name}` must have shape {self._spell(axes)}, got {tuple(array.shape)}."
             )
+        self._check_rows(name, array, axes)
         if first is None:
             self._leader, self._first, self.batched = name, array, extra > 0
             self.framework, self._device = framework, framework.device(array)
@@ -99,6 +105,14 @@ class Call:
             if extra or self.batched:
                 self._check_batch(name, array, first, axes)
         return array if self.batched or self.flat else self.index(array, None)
+
+    def _check_rows(self, name: str, array: Array, axes: Sequence[str | int] | None) -> None:
+        """The limit on rows. It comes before any copy, which would take gigabytes."""
+        if not axes or len(array.shape) < len(axes):
+            return
+        rows = array.shape[-len(axes)]
+        if rows is not None and checks.known(rows > _MAX_ROWS):
+            raise ValueError(f"`{name}` may have {_MAX_ROWS:,} rows at most, got {rows:,}.")
 
     def integers(
         self, name: str, value: Any, axes: Sequence[str | int] | None = (), dtype: str = "int64"
@@ -111,11 +125,12 @@ class Call:
             raise ValueError(f"`{name}` has masked values. Replace them first, with `filled`.")
         if given not in _INTEGERS and 0 not in tuple(array.shape):  # NumPy makes floats of []
             raise TypeError(f"`{name}` must hold integers, got {_kind(value, given)}.")
-        if given != dtype:
+        if framework is numpy and first is not None and self.framework is not numpy:
+            self._check_rows(name, array, axes)
+            array = self.framework.upload(array.astype(dtype, order="C"), first)
+        elif given not in _INTEGERS:
             array = framework.cast(array, dtype)
-        if framework is numpy and first is not None:
-            array = self.framework.upload(array.copy(), first)  # it may be a reversed view
-        return self.array(name, array, axes)
+        return self.cast(self.array(name, array, axes), dtype)
 
     def _staged(self, value: Any) -> Any:
         first = self._first
@@ -127,8 +142,9 @@ class Call:
         """``(B, N)`` int64 from integers, or from strings, which are numbered in sorted order."""
         value = self._staged(value)
         if framework_of(value) is numpy and _holds_text(value):
-            names = _adopt(name, value)[1].astype(str)
-            value = np.unique(names, return_inverse=True)[1].reshape(names.shape)
+            names = _adopt(name, value)[1]
+            self._check_rows(name, names, "N")
+            value = np.unique(names.astype(str), return_inverse=True)[1].reshape(names.shape)
         return self.integers(name, value, "N")
 
     def lengths(self, name: str, value: Any) -> Array | None:
@@ -223,28 +239,45 @@ class Call:
     def geometry(self, *arrays: Array) -> Sequence[Array]:
         """The arrays in float32, or in float64 if one of them is.
 
-        Long integers are computed in float64 too, where the device has it. Results of that are
-        float32 again: `run` sees to it, and so does `result` for those made in another way.
+        Long integers are computed in float64 too, and `run` gives float32 results of them. Only
+        operators can read the arrays then: use `exact` first for arithmetic of the framework's own.
         """
         names = [*map(self.framework.dtype, arrays)]
         dtype = "float64" if "float64" in names else "float32"
         if names.count(dtype) == len(names):
             return arrays
-        if dtype == "float32" and self.has_long_integers(*arrays):
-            has_float64 = getattr(self.framework, "has_float64", None)
-            if has_float64 is None or has_float64(arrays[0]):
+        if dtype == "float32" and any(name in _LONG_INTEGERS for name in names):
+            if self._has_float64(arrays[0]):
                 dtype, self._widened = "float64", True
-        return [self.cast(array, dtype) for array in arrays]
+            elif hasattr(self.framework, "widen"):
+                self._widened = True
+                return [*map(self.framework.widen, arrays)]
+        return [self._as_floats(array, dtype) for array in arrays]
 
-    def has_long_integers(self, *arrays: Array) -> bool:
-        """Whether one of the arrays has integers of 32 or 64 bits."""
-        return any(self.framework.dtype(array) in _LONG_INTEGERS for array in arrays)
+    def exact(self, array: Array) -> Array:
+        """An array whose values reach a result of floats. Long integers become float64."""
+        if self.framework.dtype(array) not in _LONG_INTEGERS:
+            return array
+        return self._as_floats(array, "float64" if self._has_float64(array) else "float32")
 
-    def result(self, array: Array) -> Array:
-        """An array computed from `geometry`, in the type that the caller gets."""
-        if self._widened and self.framework.dtype(array) == "float64":
-            return self.cast(array, "float32")
-        return array
+    def _has_float64(self, array: Array) -> bool:
+        return not hasattr(self.framework, "has_float64") or self.framework.has_float64(array)
+
+    def _as_floats(self, array: Array, dtype: str) -> Array:
+        """As `cast`, but integers that the floats would round are refused."""
+        given, floats, bits = (
+            self.framework.dtype(array),
+            self.cast(array, dtype),
+            _EXACT_BITS[dtype],
+        )
+        if given in _LONG_INTEGERS and int(given[-2:]) > bits:
+            self.framework.refuse_if(abs(floats) >= 2.0**bits, _ROUNDED[dtype])
+        return floats
+
+    def _narrowed(self, result: Array) -> Array:
+        if self.framework.dtype(result) == "complex64":  # as from `Framework.widen`
+            return result.real
+        return self.cast(result, "float32") if self.framework.dtype(result) == "float64" else result
 
     def run(self, operator: Operator, *arguments: Any, keep: int | None = None) -> Sequence[Array]:
         """An operator's results, or the first `keep` of them, batched like the caller's arrays."""
@@ -255,7 +288,7 @@ class Call:
         else:
             results = self.framework.run(operator, *arguments)[:keep]
         if self._widened:
-            results = [self.result(array) for array in results]
+            results = [self._narrowed(array) for array in results]
         return results if self.batched or operator.flat else [self.index(r, 0) for r in results]
 
     def run_trimmed(self, operator: Operator, *arguments: Any) -> Sequence[Array]:

@@ -12,7 +12,8 @@ class Framework(Protocol):
     An adapter may also have ``index(array, key)`` and ``head(array, length)``, which are a quicker
     ``array[key]`` and ``array[:length]``, and
     ``stage(values, like)``, which makes its own array of Python or NumPy integers while tracing.
-    One with devices that lack float64 has ``has_float64(array)``.
+    One with devices that lack float64 has ``has_float64(array)``. If its kernels have
+    float64 even so, ``widen(array)`` gives a complex64 array that they see as the sum of its parts.
     One whose shapes can have unknown sizes must have ``checked(checks)``, for `Call.later`.
     """
 
@@ -42,6 +43,9 @@ class Framework(Protocol):
 
     def run(self, operator: Operator, *arguments: Any) -> Sequence[Array]:
         """Allocate an operator's results, run its kernel and record its gradient."""
+
+    def refuse_if(self, faults: Array, message: str) -> None:
+        """Raise ValueError if any flag is set. A traced program fails when it runs instead."""
 
     def length(self, count: Array, most: int | None, advice: str) -> Any:
         """The one element of `count`, at most `most`, as a size. This waits for the device.

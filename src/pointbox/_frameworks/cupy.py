@@ -12,6 +12,7 @@ from .torch import bridge
 NAME = "CuPy"
 xp = cupy
 dtype = numpy.dtype
+refuse_if = numpy.refuse_if
 
 
 def adopt(value: Array) -> Array:

@@ -28,6 +28,8 @@ NAME = "JAX"
 xp = jnp
 dtype = numpy.dtype
 
+_BEYOND_INT32 = "A sum needs more than JAX's 32 bits. Set `jax_enable_x64`, or pass floats."
+
 
 class _Job(NamedTuple):
     """All of a call but its arrays."""
@@ -62,6 +64,27 @@ def cast(array: Array, dtype: str) -> Array:
     if _on_host(array):
         return _from_host(np.asarray(array).astype(kind), array)
     return array.astype(kind)
+
+
+def has_float64(array: Array) -> bool:
+    return bool(canonicalize_dtype("float64") == np.float64)
+
+
+def widen(array: Array) -> Array:
+    """Without `jax_enable_x64`, the two parts of a complex64 carry all 32 bits of an integer."""
+    if dtype(array) not in ("int32", "uint32"):
+        return cast(cast(array, "float32"), "complex64")
+    values = np.asarray(array) if _on_host(array) else array
+    low = values & 0xFFFF
+    parts = (values - low).astype("complex64") + low.astype("complex64") * np.complex64(1j)
+    return _from_host(parts, array) if _on_host(array) else parts
+
+
+def refuse_if(faults: Array, message: str) -> None:
+    if isinstance(faults, Tracer):
+        jax.debug.callback(partial(numpy.refuse_if, message=message), faults.any())
+    else:
+        numpy.refuse_if(faults, message)
 
 
 def upload(values: Array, like: Array) -> Array:
@@ -226,27 +249,35 @@ def _fill_in_64_bits(
     arguments: Sequence[Any],
     results: Sequence[Array],
 ) -> None:
-    """Kernels take and give int64, where JAX by default has int32. `xp` is NumPy or PyTorch."""
+    """Kernels take and give int64 and float64, where JAX by default has int32 and `widen`.
 
-    def narrow(value: Any) -> bool:
-        return hasattr(value, "dtype") and value.dtype == xp.int32
+    `xp` is NumPy or PyTorch.
+    """
 
-    arguments = [
-        xp.asarray(value, dtype=xp.int64)
-        if narrow(value) and p.annotation not in INT32_ARRAYS
-        else value
-        for value, p in zip(arguments, operator.signature.parameters.values(), strict=True)
-    ]
-    wide = [
-        xp.empty_like(result, dtype=xp.int64)
-        if narrow(result) and kind not in ("int32", xp.int32)
-        else result
-        for result, (_, kind) in zip(results, operator.results(*arguments), strict=True)
-    ]
+    def wide_argument(value: Any, annotation: Any) -> Any:
+        if not hasattr(value, "dtype"):
+            return value
+        if value.dtype == xp.complex64:
+            return xp.asarray(value.real, dtype=xp.float64) + value.imag
+        narrow = value.dtype == xp.int32 and annotation not in INT32_ARRAYS
+        return xp.asarray(value, dtype=xp.int64) if narrow else value
+
+    def wide_result(result: Array, kind: Any) -> Array:
+        if result.dtype == xp.complex64:
+            return xp.empty_like(result, dtype=xp.float64)
+        narrow = result.dtype == xp.int32 and kind not in ("int32", xp.int32)
+        return xp.empty_like(result, dtype=xp.int64) if narrow else result
+
+    annotations = [parameter.annotation for parameter in operator.signature.parameters.values()]
+    arguments = [*map(wide_argument, arguments, annotations)]
+    kinds = [kind for _, kind in operator.results(*arguments)]
+    wide = [*map(wide_result, results, kinds)]
     fill(operator, arguments, wide)
-    for result, values in zip(results, wide, strict=True):
+    for result, values, kind in zip(results, wide, kinds, strict=True):
         if result is not values:
             result[...] = values
+            if not isinstance(kind, str) and kind == xp.int64:  # the caller's values, not indices
+                numpy.refuse_if(result != values, _BEYOND_INT32)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))

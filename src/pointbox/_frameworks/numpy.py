@@ -114,5 +114,10 @@ def _for_numba(value: Any) -> Any:
     return value.view(np.uint16) if is_bfloat16 else value
 
 
+def refuse_if(faults: Array, message: str) -> None:
+    if faults.any():
+        raise ValueError(message)
+
+
 def length(count: Array, most: int | None, advice: str) -> Any:
     return count.item()

@@ -89,6 +89,13 @@ def run(operator: Operator, *arguments: Any) -> Sequence[Array]:
     return tf.custom_gradient(forward)(*_tensors(arguments))  # type: ignore[no-any-return]
 
 
+def refuse_if(faults: Array, message: str) -> None:
+    if tf.executing_eagerly():
+        numpy.refuse_if(faults.numpy(), message)
+    else:
+        tf.debugging.Assert(~tf.reduce_any(faults), [message])
+
+
 def length(count: Array, most: int | None, advice: str) -> Any:
     if tf.executing_eagerly():
         return count.numpy().item()

@@ -100,9 +100,10 @@ def reduce_rows(values: Array, keys: Array, size: Array, reduce: str) -> tuple[A
         if reduce == "mean":
             sums = sums / xp.astype(xp.maximum(counts, 1), sums.dtype)[:, None]
         return sums, xp.full((size, 0), -1), counts
-    worst = xp.full(shape, -xp.inf if reduce == "max" else xp.inf, values.dtype)
+    low, high = (-xp.inf, xp.inf) if values.dtype.kind == "f" else (-(2**63), 2**63 - 1)
+    worst = xp.full(shape, low if reduce == "max" else high, values.dtype)
     best, rows = xp.put(worst, keys, values, reduce), xp.arange(height)[:, None]
-    claims = xp.where(xp.isnan(values), rows - height, xp.where(values == best[keys], rows, height))
+    claims = xp.where(values != values, rows - height, xp.where(values == best[keys], rows, height))
     winners = xp.put(xp.full(shape, height), keys, claims, "min")
     winners = xp.where(counts[:, None] > 0, winners % xp.maximum(height, 1), -1)
     return xp.take_along_axis(with_spare(values), winners, 0), winners, counts

@@ -12,7 +12,7 @@ from .autograd import run as run
 from .execution import DTYPES
 from .execution import backend_of as backend_of
 from .retired import RETIRED
-from .state import is_batched, is_dynamo_compiling
+from .state import is_batched, is_dynamo_compiling, refuse_jit_trace
 
 NAME = "PyTorch"
 xp = torch
@@ -63,7 +63,17 @@ def index(array: Tensor, key: Any) -> Tensor:
     return array.squeeze(0) if key == 0 and array.requires_grad else array[key]
 
 
+def refuse_if(faults: Tensor, message: str) -> None:
+    if torch.compiler.is_compiling() or faults.is_meta:
+        torch._assert_async(~faults.any(), message)
+    elif faults.is_cuda:  # reading it would wait for the GPU
+        torch._assert_async(~faults._is_any_true(), message)
+    elif faults._is_any_true():  # unlike `any`, it also reduces the axis that vmap maps
+        raise ValueError(message)
+
+
 def length(count: Tensor, most: int | None, advice: str) -> Any:
+    refuse_jit_trace("the length of a result")
     if not is_dynamo_compiling() and (count.is_meta or is_batched(count)):
         raise TypeError(
             f"The result's length depends on the data, which vmap and meta tensors do not allow. "

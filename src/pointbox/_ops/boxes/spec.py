@@ -33,7 +33,7 @@ def box_corners(boxes: Input[ArrayT]) -> ArrayT:
         [[2.0, 1.0, 0.0], [-2.0, 1.0, 0.0], [-2.0, -1.0, 0.0], [2.0, -1.0, 0.0]]
     """
     call = Call()
-    (boxes,) = call.geometry(call.boxes("boxes", boxes))
+    (boxes,) = call.geometry(call.exact(call.boxes("boxes", boxes)))
     xp = call.framework.xp
     x, y, z, yaw = (boxes[..., column : column + 1] for column in (0, 1, 2, 6))
     front, left, top = (boxes[..., column] * 0.5 for column in (3, 4, 5))
@@ -44,7 +44,7 @@ def box_corners(boxes: Input[ArrayT]) -> ArrayT:
     corners = xp.stack(
         [x + (along * cos - across * sin), y + (along * sin + across * cos), z + up], axis=-1
     )
-    return call.result(corners if call.batched else corners[0])
+    return corners if call.batched else corners[0]
 
 
 def convert_boxes(boxes: Input[ArrayT], source: str, target: str) -> ArrayT:
@@ -77,7 +77,7 @@ def convert_boxes(boxes: Input[ArrayT], source: str, target: str) -> ArrayT:
         [[5.0, 1.0, 1.5, 4.0, 2.0, 3.0, 0.0]]
     """
     call = Call()
-    (boxes,) = call.geometry(call.boxes("boxes", boxes))
+    (boxes,) = call.geometry(call.exact(call.boxes("boxes", boxes)))
     source = checks.choice("source", source, tuple(_SIZE_COLUMNS))
     target = checks.choice("target", target, tuple(_SIZE_COLUMNS))
     if boxes.shape[2] is None:
@@ -100,4 +100,4 @@ def convert_boxes(boxes: Input[ArrayT], source: str, target: str) -> ArrayT:
     for column, size in zip(_SIZE_COLUMNS[target], sizes, strict=True):
         columns[column] = size
     converted = call.framework.xp.stack(columns, axis=-1)
-    return call.result(converted if call.batched else converted[0])
+    return converted if call.batched else converted[0]

@@ -59,8 +59,7 @@ def interpolate_points(features: Input[ArrayT], indices: Array, weights: Array) 
     indices = call.integers("indices", indices, "Qk")
     weights = call.array("weights", weights, "Qk")
     _check_weights(call, weights, indices)
-    if call.has_long_integers(features):
-        features, weights = call.geometry(features, weights)
+    features = call.exact(features)
     weights = call.cast(weights, call.promoted(features, weights))
     features = call.cast(features, call.promoted(features))
     return call.run(blend_rows, features, indices, weights)[0]

@@ -48,7 +48,8 @@ def group_points(
     if features is not None:
         features = call.array("features", features, "NC")
         call.same_rows("features", features, "points", arrays[0])
-        if call.promoted(features) == "float64" or call.has_long_integers(features):
+        features = call.exact(features)
+        if call.promoted(features) == "float64":
             *arrays, features = call.geometry(*arrays, features)
         features = call.cast(features, call.promoted(features))
     scale = checks.finite("scale", scale)

@@ -104,9 +104,7 @@ def roipoint_pool3d(
     """
     call = Call()
     points = call.points("points", points)
-    if features is None:
-        features = call.index(points, (..., slice(0)))
-    else:
+    if features is not None:
         features = call.array("features", features, "NC")
         call.same_rows("features", features, "points", points)
         _check_channels(call, features)
@@ -117,6 +115,8 @@ def roipoint_pool3d(
     canonical = checks.flag("canonical", canonical)
     return_indices = checks.flag("return_indices", return_indices)
 
+    points = points if canonical else call.exact(points)
+    features = call.index(points, (..., slice(0))) if features is None else call.exact(features)
     dtype = call.promoted(points, features)
     features = call.cast(features, dtype)
     points, boxes = call.geometry(call.cast(points, dtype) if dtype == "float64" else points, boxes)

@@ -40,7 +40,8 @@ def roiaware_pool3d(
         lengths: ``(B,)``. Cloud b is its first ``lengths[b]`` points.
 
     Returns:
-        ``(B, M, *grid, C)`` in the type of ``features``, with zeros in an empty cell.
+        ``(B, M, *grid, C)`` in the type of ``features``, with zeros in an empty cell. A mean of
+        integers is in floats.
 
     Examples:
         >>> points, features = [[-1, 0, 0], [1, 0, 0], [1.5, 0, 0]], [[-2.0], [5.0], [7.0]]
@@ -60,10 +61,13 @@ def roiaware_pool3d(
     limit = _ALL_POINTS if max_points is None else checks.integer("max_points", max_points, 1)
     limit = _ALL_POINTS if checks.known(limit > _ALL_POINTS) else limit
 
+    given, features = call.framework.dtype(features), call.exact(features)
     dtype = call.promoted(features)
     points, features, boxes = call.geometry(points, call.cast(features, dtype), boxes)
     arguments = (points, features, boxes, lengths, grid, reduce, limit)
-    return call.cast(call.run(pool_cells, *arguments, keep=1)[0], dtype)
+    return call.cast(
+        call.run(pool_cells, *arguments, keep=1)[0], given if reduce == "max" else dtype
+    )
 
 
 @Operator

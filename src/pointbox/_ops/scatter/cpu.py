@@ -25,8 +25,11 @@ def scatter_rows(
 ) -> None:
     order, ends = segments(indices, counts)
     arrays = (as_bits(features), order, ends, counts, as_bits(reduced), winners)
+    wide = np.int64 if features.dtype == np.int64 else np.float64
     spread(
-        lambda counter: _reduce(counter, np.empty(reduced.shape[2]), REDUCTIONS[reduce], *arrays),
+        lambda counter: _reduce(
+            counter, np.empty(reduced.shape[2], wide), REDUCTIONS[reduce], *arrays
+        ),
         threads_for(len(counts) * -(-size // _ROWS), 5 * indices.size + features.size / 2),
     )
 
@@ -43,7 +46,7 @@ def _reduce(
     reduced: Array,
     winners: Array,
 ) -> None:
-    """`best` is float64, in which a million float32 values sum with no loss to speak of."""
+    """For floats `best` is float64, in which a million float32 values sum with little loss."""
     batch, size, channels = reduced.shape
     jobs = -(-size // _ROWS)
     while True:

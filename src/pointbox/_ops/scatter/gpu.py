@@ -46,7 +46,7 @@ def scatter_rows(
     )
     if not (runs and channels):
         return
-    wide = torch.float64 if features.dtype == torch.float64 else torch.float32
+    wide = features.dtype if features.itemsize == 8 else torch.float32
     pieces = features.new_empty(2 * runs * channels, dtype=wide)
     sources = None if extremes is None else order.new_empty(2 * runs * channels)
     arrays, across = (keys, starts, pieces, sources, reduced, extremes), ceil_div(channels, columns)
@@ -80,7 +80,7 @@ def _count(
             row[:, None] * channels + channel,
             (count == 0)[:, None] & (channel < channels),
         )
-        tl.store(reduced + cell, 0.0, empty)
+        tl.store(reduced + cell, 0, empty)
         if winners is not None:
             tl.store(winners + cell, -1, empty)
         done += COLUMNS
@@ -141,7 +141,7 @@ def _walk(
 
 @triton.jit
 def _load_row(features, point, channels, channel, wanted, like):
-    value = tl.load(features + point.to(tl.int64) * channels + channel, wanted, 0.0)
+    value = tl.load(features + point.to(tl.int64) * channels + channel, wanted, 0)
     return value.to(like.dtype.element_ty)
 
 
@@ -176,7 +176,8 @@ def _join(
         start, end = tl.load(starts + key), tl.load(starts + key + 1)
         if start // RUN == first:
             channel = tl.program_id(0) % across * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-            nothing: tl.constexpr = -INF if REDUCE == "max" else INF if REDUCE == "min" else 0.0
+            high: tl.constexpr = 2**63 - 1 if pieces.dtype.element_ty == tl.int64 else INF
+            nothing: tl.constexpr = -high - 1 if REDUCE == "max" else high if REDUCE == "min" else 0
             best = tl.full((DEPTH, COLUMNS), nothing, pieces.dtype.element_ty)
             winner = tl.full((DEPTH, COLUMNS), 2**31 - 1, tl.int32)
             last, depth = (end - 1) // RUN, tl.arange(0, DEPTH)[:, None]
@@ -204,7 +205,10 @@ def _total(best, winner, REDUCE: tl.constexpr):
         return value, value
     else:
         lost = best != best
-        rising = tl.where(lost, INF, best if REDUCE == "max" else -best)
+        if best.dtype == tl.int64:
+            rising = best if REDUCE == "max" else ~best
+        else:
+            rising = tl.where(lost, INF, best if REDUCE == "max" else -best)
         any_lost = tl.max(lost.to(tl.int32), 0, keep_dims=True) != 0
         tied = tl.where(any_lost, lost, rising == tl.max(rising, 0, keep_dims=True))
         row = tl.min(tl.where(tied, winner, 2**31 - 1), 0, keep_dims=True)

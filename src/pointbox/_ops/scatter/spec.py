@@ -66,7 +66,8 @@ def scatter_points(
     Returns:
         ``(size, C)`` or ``(B, size, C)`` in the type of ``features``, with zeros in a row that no
         index names. ``return_indices`` makes it a named tuple ``(reduced, indices)`` of two such
-        arrays, with indices of -1 in those rows.
+        arrays, with indices of -1 in those rows. Integers are exact: their sums have 64 bits, and
+        their means are floats.
 
     Examples:
         >>> scatter_points([[1.0], [5.0], [3.0], [9.0]], [2, 0, 2, -1], 3, reduce="mean").tolist()
@@ -74,18 +75,39 @@ def scatter_points(
     """
     call = Call()
     features = call.array("features", features, "NC")
-    indices = call.integers("indices", indices, "N")
-    call.same_rows("indices", indices, "features", features)
     size = checks.integer("size", size)
     _check_rows(call, features, size)
+    indices = call.integers("indices", indices, "N")
+    call.same_rows("indices", indices, "features", features)
     reduce = checks.choice("reduce", reduce, ("sum", "mean", "max", "min"))
-    features = call.cast(features, call.promoted(features))
-    if not checks.flag("return_indices", return_indices):
-        return call.run(scatter_rows, features, indices, size, reduce, keep=1)[0]
-    if reduce not in ("max", "min"):
+    if checks.flag("return_indices", return_indices) and reduce not in ("max", "min"):
         raise ValueError(f"`return_indices` needs `reduce` to be 'max' or 'min', got {reduce!r}.")
-    reduced, winners = call.run(scatter_rows, features, indices, size, reduce, keep=2)
-    return Scattered(reduced, call.cast(winners, "int64"))
+    if reduce == "mean" or "float" in call.framework.dtype(features):
+        features = call.exact(features)
+        features = call.cast(features, call.promoted(features))
+        results = call.run(scatter_rows, features, indices, size, reduce, keep=1 + return_indices)
+    else:
+        results = _scatter_integers(call, features, indices, size, reduce)
+    return Scattered(results[0], call.cast(results[1], "int64")) if return_indices else results[0]
+
+
+def _scatter_integers(
+    call: Call, features: Array, indices: Array, size: int, reduce: str
+) -> tuple[Array, Array]:
+    """The reduced rows and the rows of the extremes. Kernels take int64, and JAX has int32."""
+    given, signed = call.framework.dtype(features), call.cast(features, "int64")
+    wide = call.framework.dtype(signed)
+    if (given, wide, reduce) == ("uint32", "int32", "sum"):
+        call.framework.refuse_if(signed < 0, "A sum of such uint32 needs `jax_enable_x64`.")
+    if given != f"u{wide}":
+        reduced, winners = call.run(scatter_rows, signed, indices, size, reduce, keep=2)
+        return reduced if reduce == "sum" else call.cast(reduced, given), winners
+    # The cast made the upper half negative. Sums wrap back, and flipping the sign keeps the order.
+    sign = 0 if reduce == "sum" else -(2 ** (int(wide[-2:]) - 1))
+    reduced, winners = call.run(scatter_rows, signed + sign, indices, size, reduce, keep=2)
+    if sign:
+        reduced = reduced + call.cast(winners >= 0, wide) * sign
+    return call.cast(reduced, given), winners
 
 
 def _check_rows(call: Call, features: Array, size: int) -> None:
@@ -103,7 +125,10 @@ def _check_rows(call: Call, features: Array, size: int) -> None:
 def scatter_rows(
     features: Array, indices: Array, size: int, reduce: str
 ) -> tuple[Result, Result, Result]:
-    """The reduced rows; the row of each extreme, with no columns for a sum or mean; and counts."""
+    """The reduced rows; the row of each extreme, with no columns for a sum or mean; and counts.
+
+    `features` are floats or, except for a mean, int64.
+    """
     batch, _, channels = features.shape
     return (
         ((batch, size, channels), features.dtype),

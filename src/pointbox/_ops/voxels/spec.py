@@ -203,7 +203,9 @@ def _find(
     padded: bool,
 ) -> list[Array]:
     call = Call(flat=offsets is not None)
-    clouds = _clouds(call, call.points("points", points), lengths, offsets)
+    points = call.points("points", points)
+    _check_points(call, points)
+    clouds = _clouds(call, points, lengths, offsets)
     grid, limit = _grid(voxel_size, bounds, not padded), _limit(call, clouds, max_voxels, padded)
     sort = checks.choice("order", order, ("first", "sorted")) == "sorted"
     cells, counts, voxel, count = call.run(find_voxels, *clouds, *grid, limit, padded, sort)
@@ -223,7 +225,9 @@ def _fill(
     padded: bool,
 ) -> list[Array]:
     call = Call(flat=offsets is not None)
-    clouds = _clouds(call, call.array("points", points, "NF"), lengths, offsets)
+    points = call.array("points", points, "NF")
+    _check_points(call, points)
+    clouds = _clouds(call, call.exact(points), lengths, offsets)
     grid, limit = _grid(voxel_size, bounds, False), _limit(call, clouds, max_voxels, padded)
     depth = checks.integer("max_points", max_points, 1)
     if checks.known(depth > _MOST):
@@ -242,7 +246,6 @@ class _Clouds(NamedTuple):
 
 
 def _clouds(call: Call, points: Array, lengths: Array | None, offsets: Array | None) -> _Clouds:
-    _check_points(call, points)
     if call.framework.dtype(points) not in ("float32", "float16", "bfloat16"):
         (points,) = call.geometry(points)  # kernels widen half types themselves
     if offsets is None:

@@ -59,7 +59,7 @@ def reduce_rows(
         return groups
     keys, longest = keys[order], int(xp.max(counts))
     filled, last = counts[:, None] > 0, at_least(xp, starts + counts - 1, 0)
-    wide = xp.float64 if values.dtype == xp.float64 else xp.float32
+    wide = values.dtype if values.dtype in (xp.float64, xp.int64) else xp.float32
     for (columns,) in chunks(values, values.shape[1:], values.shape[0]):
         best = xp.astype(values[:, columns][order], wide)
         rows = order[:, None] + xp.zeros_like(best, dtype=order.dtype)
@@ -77,7 +77,7 @@ def reduce_rows(
         best = best[last]
         if reduce == "mean":
             best = best / xp.astype(at_least(xp, counts, 1), wide)[:, None]
-        reduced[:, columns] = xp.where(filled, best, 0.0)
+        reduced[:, columns] = xp.where(filled, best, xp.zeros_like(best))
         if winners is not None:
             winners[:, columns] = xp.where(filled, rows[last], -1)
     return groups
