@@ -74,7 +74,9 @@ class Detector(nn.Module):
         wanted = torch.zeros_like(logits)
         wanted[inside, classes[owner[inside]]] = 1
         errors = nn.functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
-        focal = ((logits.sigmoid() - wanted) ** 2 * errors).sum() / inside.sum()
+        focal = ((logits.sigmoid() - wanted) ** 2 * errors).sum() / inside.sum().clamp(min=1)
+        if not inside.any():  # a frame with no objects
+            return 2 * focal
 
         boxes, turn, labels = boxes[inside], turn[inside], labels[owner[inside]]
         iou = pointbox.boxes_iou3d(boxes, labels, aligned=True, variant="diou")

@@ -329,6 +329,26 @@ def test_a_cell_beyond_int32_fails_the_run():
         exported(voxels)[1](*tensors.values())
 
 
+def test_too_few_points_fail_the_run():
+    model = Calls(lambda cloud: pb.furthest_point_sample(cloud, 8))
+    _, run = export(model, [torch.tensor(scan(20))], (({0: DYNAMIC},),))
+    assert_agree(*run(scan(8)), model(torch.tensor(scan(8))))
+    with pytest.raises(Exception, match="too few points for `num_samples`"):
+        run(scan(7))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_constants_near_0_and_1_are_kept(dtype):
+    def near(cloud):
+        distances = pb.knn(cloud, cloud, 1).distances
+        sums = 1 / (distances + 1e-8), 1 / (1e-12 + distances), 1 / (distances - 1e-10)
+        return *sums, cloud * (1 + 2**-17), cloud / (1 - 2**-17)
+
+    cloud = torch.tensor(scan(20), dtype=dtype)
+    for got, wanted in zip(export(Calls(near), [cloud], None)[1](cloud), near(cloud), strict=True):
+        assert_agree(got, wanted, tolerance=1e-6)
+
+
 def test_a_missing_table_or_translation_names_the_cure():
     cloud = torch.tensor(scan(20))
     with pytest.raises(torch.onnx.OnnxExporterError, match=r"table=pointbox\.onnx\.translations"):

@@ -30,6 +30,7 @@ from torch_steps import (
 )
 
 import pointbox.torch
+from pointbox.compat import mmcv, torch_scatter
 
 RELEASED = Path(__file__).parents[1] / "data/released"
 SCHEMAS = Path(__file__).parents[1] / "data/torch_schemas.txt"
@@ -240,10 +241,34 @@ def test_export_puts_no_bound_on_the_number_of_boxes(strict):
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
-def test_jit_trace_records_the_operator():
-    boxes = inputs().boxes
-    traced = torch.jit.trace(pointbox.boxes_iou3d, (boxes, boxes))
-    assert_equal(traced(boxes, boxes + 0.5), pointbox.boxes_iou3d(boxes, boxes + 0.5))
+@pytest.mark.parametrize("name", [name for name in STEPS if name not in ("sample", "suppress")])
+def test_jit_trace_gives_eager_results_on_other_inputs(name):
+    def step(*tensors):
+        return tuple(fields(STEPS[name](Inputs(*tensors))))
+
+    traced = torch.jit.trace(step, tuple(inputs()), check_trace=False)
+    other = inputs(size=40, count=9, batch=3, seed=1)
+    assert_equal(traced(*other), step(*other))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    "step",
+    [
+        STEPS["sample"],  # these two take a count from a shape
+        STEPS["suppress"],
+        lambda x: mmcv.voxelization(x.points[0], [1, 1, 1], BOUNDS, -1),
+        lambda x: pointbox.nms3d(x.boxes[0], x.scores[0], 0.3),
+        lambda x: pointbox.voxelize(x.points, 1.0),
+        lambda x: pointbox.voxelize_padded(x.points, x.scores[0, :3], BOUNDS, 9),
+        lambda x: pointbox.radius_pairs(x.points[0], x.boxes[0], 1.0),
+        lambda x: pointbox.furthest_point_sample(x.points[0], x.lengths, offsets=[0, 9, 24]),
+        lambda x: torch_scatter.scatter(x.scores[0], x.indices[0, :, 0].abs()),
+    ],
+)
+def test_jit_trace_is_refused_where_it_would_keep_a_value_of_the_example(step):
+    with pytest.raises(RuntimeError, match="pointbox cannot be traced"):
+        torch.jit.trace(lambda *tensors: step(Inputs(*tensors)), tuple(inputs()))
 
 
 @pytest.mark.parametrize("name", ["auto", "portable"])

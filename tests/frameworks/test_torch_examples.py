@@ -34,3 +34,13 @@ def test_refiner_learns_on_two_ranks_with_forked_workers():
 
 def test_refiner_learns_with_spawned_workers():
     assert_learns(python(*BRIEFLY, "--epochs=3", "--steps=20", "--start-method=spawn"))
+
+
+def test_the_detector_trains_through_a_frame_with_no_objects():
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples/detector.py"))
+    points, boxes, classes = example["street"](0, "cpu")
+    model = example["Detector"]()
+    before = model.head.bias.clone()
+    example["train"](model, [(points[::9], boxes[:0], classes[:0])], 4)
+    assert all(weights.isfinite().all() for weights in model.state_dict().values())
+    assert (model.head.bias < before)[:3].all()  # it learns that nothing is there

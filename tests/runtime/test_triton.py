@@ -23,6 +23,7 @@ PACKAGE = Path(pointbox.__file__).parent
 def kernel_names():
     for path in PACKAGE.rglob("*.py"):
         module = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+        module = module.removesuffix(".__init__")
         for node in ast.parse(path.read_text()).body:
             if any(
                 ast.unparse(d).startswith("Kernel") for d in getattr(node, "decorator_list", ())
@@ -30,20 +31,55 @@ def kernel_names():
                 yield f"{module} {node.name}"
 
 
-@pytest.mark.parametrize("target", ["sm_80", "sm_90", "gfx942"])
-def test_every_kernel_compiles_and_polls_past_the_cache(target):
+def cross_compile(target, *options):
     require("triton")
     environment = {**os.environ, "TRITON_INTERPRET": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, Path(__file__).parents[1] / "support/cross_compile.py", target]
-    command += ["--float64"] * (target == "sm_90")
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    done = subprocess.run([*command, *options], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    compiled = [*map(json.loads, done.stdout.splitlines())]
+    return [*map(json.loads, done.stdout.splitlines())]
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90", "gfx942"])
+def test_every_kernel_compiles_and_polls_past_the_cache(target):
+    compiled = cross_compile(target, *["--float64"] * (target == "sm_90"))
     unused = {"pointbox._ops.sparse_conv.gpu _split"} if target == "gfx942" else set()  # for TF32
     assert {each["kernel"] for each in compiled} == set(kernel_names()) - unused
     # A spin loop on a cached load may never end.
     assert sum(each["polls"] > 0 for each in compiled) >= 3
     assert [each for each in compiled if each["uncached"] < each["polls"]] == []
+
+
+def test_amd_holds_all_the_warps_that_sample_together():
+    compiled = cross_compile("gfx942", "--only", "largest_tiles")
+    from pointbox._ops.sampling.gpu.parallel import _WARPS_PER_PROCESSOR
+
+    resident = [each["resident"] for each in compiled if each["cooperative"]]
+    assert min(resident) >= _WARPS_PER_PROCESSOR
+
+
+def test_amd_does_not_reuse_32_bit_offsets_on_a_tensor_past_2_gb(monkeypatch):
+    torch, _ = require("torch"), require("triton")
+    from triton.backends.amd.compiler import HIPBackend
+
+    from pointbox._runtime.gpu import jit
+
+    def compile_and_launch(kernel, programs, arguments, options):
+        fits = HIPBackend.is_within_2gb(arguments[0])
+        narrow.append(fits)
+        return jit._Compiled(lambda *_: narrow.append(fits), ())
+
+    def nothing(tensor):
+        pass
+
+    monkeypatch.setattr(torch.version, "hip", "6")
+    monkeypatch.setattr(jit.Kernel, "_launch_through_triton", compile_and_launch)
+    monkeypatch.setattr(jit, "current_device", lambda: -1)
+    monkeypatch.setattr(jit, "current_stream", lambda device: 0)
+    kernel, narrow = jit.Kernel.aligning(1)(nothing), []
+    for size in (4, 2**29, 2**29 - 1, 2**30):
+        kernel(1, torch.empty(size, device="meta"))
+    assert narrow == [True, False, True, False]
 
 
 @pytest.fixture(params=[name for name in ("interpreter", "cuda") if name in BACKENDS])

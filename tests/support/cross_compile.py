@@ -57,6 +57,11 @@ def sampling(given):
     pointbox.furthest_point_sample(given.points, 5000, **options)
 
 
+def largest_tiles(given):
+    """Not among `CALLS`, since it reaches no further kernel. These need the most registers."""
+    pointbox.furthest_point_sample(given.points.repeat(1, 200, 1).double(), 5000)
+
+
 @calls
 def pooling(given):
     options = {"lengths": given.lengths, "canonical": given.lengths is not None}
@@ -227,27 +232,37 @@ def compile_for(target, kernel, arguments, options):
     return triton.compile(ASTSource(kernel.jit, signature, constants, aligned), target, options)
 
 
-def report(kernel, compiled):
+def report(kernel, compiled, options):
     """Counts the loads that ask to bypass the cache, and the instructions that do."""
     assembly = compiled.asm.get("ptx") or compiled.asm["amdgcn"]
     return {
         "kernel": f"{kernel.jit.fn.__module__} {kernel.jit.fn.__name__}",
         "polls": len(re.findall(r"tt\.load .*(isVolatile = true|\bcv\b)", compiled.asm["ttir"])),
         "uncached": len(re.findall(r"ld\.volatile|_load_\w+ .* sc0 sc1", assembly)),
+        "cooperative": options.get("launch_cooperative_grid", False),
+        "resident": resident_programs(compiled, assembly),
     }
+
+
+def resident_programs(compiled, assembly):
+    """How many programs the four SIMDs and the 64 KB of an AMD compute unit hold at once."""
+    if occupancy := re.search(r"; Occupancy: (\d+)", assembly):
+        by_memory = 2**16 // max(compiled.metadata.shared, 1)
+        return min(4 * int(occupancy[1]) // compiled.metadata.num_warps, by_memory)
+    return None
 
 
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("target", choices=TARGETS)
     parser.add_argument("--float64", action="store_true")
-    parser.add_argument("--only", choices=CALLS, nargs="+", default=CALLS)
+    parser.add_argument("--only", choices=[*CALLS, "largest_tiles"], nargs="+", default=CALLS)
     chosen = parser.parse_args()
     target = TARGETS[chosen.target]
 
     def launch(kernel, programs, *arguments, **options):
         compiled = compile_for(target, kernel, arguments, options)
-        print(json.dumps(report(kernel, compiled)), flush=True)
+        print(json.dumps(report(kernel, compiled, options)), flush=True)
 
     points, boxes, lengths = torch.zeros(1, 5000, 3), torch.ones(1, 50, 7), torch.tensor([40])
     inputs = [Given(points, boxes, None, 0)]
@@ -262,7 +277,7 @@ def main():
     ):
         for given in inputs:
             for name in chosen.only:
-                CALLS[name](given)
+                globals()[name](given)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Checks of scalar arguments. Each returns the value as a plain Python one."""
 
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ def integer(name: str, value: Any, least: int = 0) -> int:
     """A whole number of at least `least`. A tracer's symbolic size passes through."""
     if type(value) is not int and type(value).__name__ != "SymInt":
         if isinstance(value, bool) or not isinstance(value, int | np.integer):
+            untraced(f"`{name}`")  # sizes are tensors there
             raise TypeError(f"`{name}` must be an integer, got {_describe(value)}.")
         value = int(value)
     if value < least:
@@ -37,10 +39,26 @@ def finite(name: str, value: Any) -> float:
     return real
 
 
+def untraced(what: str) -> None:
+    """Refuse ``torch.jit.trace``, which keeps the example's value of what is read on the host."""
+    if "torch" in sys.modules and sys.modules["torch"].jit.is_tracing():
+        raise RuntimeError(
+            f"pointbox cannot be traced here: {what} is read from a tensor, and `torch.jit.trace` "
+            f"would keep the example's. Use `torch.export` or `torch.compile`."
+        )
+
+
+def on_host(what: str, array: Any) -> Any:
+    """An array's values as Python's."""
+    if not isinstance(array, (np.ndarray, np.generic)):
+        untraced(what)
+    return array.tolist()
+
+
 def several(name: str, value: Any, count: int, repeat: bool = False) -> Sequence[Any]:
     """The `count` values of a sequence or an array. With `repeat`, one value serves for all."""
     plain = isinstance(value, (tuple, list, int, float))
-    values = value if plain or not hasattr(value, "tolist") else value.tolist()
+    values = value if plain or not hasattr(value, "tolist") else on_host(f"`{name}`", value)
     if not isinstance(values, (tuple, list)):
         if repeat:
             return (values,) * count

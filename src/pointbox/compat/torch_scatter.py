@@ -106,7 +106,7 @@ def _scatter(
 ) -> tuple[Tensor, Any]:
     length, dim = src.shape[dim], dim % src.ndim
     size = _size(index, size if out is None else out.shape[dim])
-    index = index.view(*[1] * dim, len(index)) if index.ndim == 1 else index
+    index = index.view(*[1] * dim, -1) if index.ndim == 1 else index
     if out is None:
         return _reduce(src, index, dim, size, reduce, with_places)
     if reduce == "mean":
@@ -124,7 +124,7 @@ def _size(index: Tensor, size: int | None) -> int:
     """The result's length. Indices are checked against it, unless that would wait for a GPU."""
     if index.numel() == 0 or (size is not None and not index.is_cpu):
         return size or 0
-    least, most = torch.stack(index.aminmax()).tolist()
+    least, most = checks.on_host("the result's length", torch.stack(index.aminmax()))
     size = most + 1 if size is None else int(size)
     if least < 0 or most >= size:
         raise RuntimeError(f"`index` must be from 0 to {size - 1}, got {least} to {most}.")

@@ -12,6 +12,8 @@ def translations() -> dict[Any, Callable[..., Any]]:
     The file runs in stock ONNX Runtime, without pointbox. The numbers of points and boxes may be
     dynamic. It needs pointbox's ``onnx`` extra, and opset 18 or later.
 
+    Calling it also stops the exporter's optimiser, in this process, from taking 1e-8 for zero.
+
     Returns:
         A new dict from PyTorch operators to functions, to which you may add your own. Those for
         `radius_pairs` and for gradients refuse, and say what to do instead.

@@ -49,6 +49,7 @@ def sample_matrix(
     distances: Array, starts: Array | None, start: int, num_samples: int
 ) -> Sequence[Array]:
     size = distances.shape[1]
+    num_samples = _checked_count(num_samples, start, size)
 
     def sample(matrix: Array, own_start: Array | None) -> list[Array]:
         def step(_: Array, keys: Array, free: Array, pick: Array) -> list[Array]:
@@ -67,12 +68,21 @@ def sample_matrix(
 def _sample_batch(
     points: Array, width: int, lengths: Array | None, starts: Array | None, start: int, count: int
 ) -> Sequence[Array]:
+    count = _checked_count(count, start, points.shape[1])
+
     def sample(points: Array, length: Array | None, own_start: Array | None) -> Sequence[Array]:
         return _sample(
             head(points, length), width, start if own_start is None else own_start, count
         )
 
     return each_scene(sample, points, lengths, starts)
+
+
+def _checked_count(count: Array, start: Array, size: Array) -> Array:
+    """The number of picks, or a failed run where pointbox would raise for too small a cloud."""
+    count, start = xp.asarray(count), xp.asarray(start)
+    too_few = (count > size) | ((start > 0) & (start >= size))
+    return xp.unless(too_few, "the cloud has too few points for `num_samples` or `start`", count)
 
 
 def _sample(points: Array, width: int, start: Array, count: Array) -> tuple[Array, Array]:

@@ -17,6 +17,7 @@ from .._frameworks.torch import adapter as _adapter  # noqa: F401  # it register
 from . import _boxes, _gathering, _neighbours, _pooling, _sampling, _sparse, _voxels
 from . import _xp as xp
 from ._graph import Value, recording
+from ._optimizer import keep_small_constants
 
 _FAMILIES = _boxes, _gathering, _neighbours, _pooling, _sampling, _sparse, _voxels
 _WIDER = {"float16": xp.float32, "bfloat16": xp.float32, "int32": xp.int64}
@@ -34,6 +35,7 @@ TRANSLATIONS = {
 
 
 def table() -> dict[Any, Callable[..., Any]]:
+    keep_small_constants()
     return {
         getattr(torch.ops.pointbox, name).default: _for_exporter(operator)
         for name, operator in OPERATORS.items()

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._core import checks
 from ..._core.operator import OPERATORS, Array
 from . import library
 from .autograd import backward, save
@@ -12,7 +13,7 @@ from .autograd import run as run
 from .execution import DTYPES
 from .execution import backend_of as backend_of
 from .retired import RETIRED
-from .state import is_batched, is_dynamo_compiling, refuse_jit_trace
+from .state import is_batched, is_dynamo_compiling
 
 NAME = "PyTorch"
 xp = torch
@@ -73,7 +74,7 @@ def refuse_if(faults: Tensor, message: str) -> None:
 
 
 def length(count: Tensor, most: int | None, advice: str) -> Any:
-    refuse_jit_trace("the length of a result")
+    checks.untraced("the length of a result")
     if not is_dynamo_compiling() and (count.is_meta or is_batched(count)):
         raise TypeError(
             f"The result's length depends on the data, which vmap and meta tensors do not allow. "

@@ -39,7 +39,9 @@ def borrow(array: Array, dtype: str, device: int, **options: Any) -> torch.Tenso
 def stream(handle: int, device: int) -> AbstractContextManager[Any]:
     """Makes a CUDA stream PyTorch's current one, for kernels and for their scratch memory."""
     # 0 and 1 both name the default stream. Given 0, ExternalStream makes an unrelated one.
-    if handle in (0, 1):
+    # 2 names another stream in each thread, so threads would share scratch memory. CUDA keeps each
+    # of those in order with the default stream.
+    if handle in (0, 1, 2):
         return torch.cuda.stream(torch.cuda.default_stream(device))
     return torch.cuda.stream(torch.cuda.ExternalStream(handle, device))  # type: ignore[no-untyped-call]
 

@@ -35,15 +35,6 @@ def is_transformed() -> bool:
     return _has_transforms() or getattr(forward_ad, "_current_level", 0) >= 0
 
 
-def refuse_jit_trace(what: str) -> None:
-    """``torch.jit.trace`` would keep the example's value of whatever is read on the host."""
-    if not is_dynamo_compiling() and torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
-        raise RuntimeError(
-            f"pointbox cannot be traced here: {what} depends on the input, and `torch.jit.trace` "
-            f"would keep the example's. Use `torch.export` or `torch.compile`."
-        )
-
-
 def is_traced() -> bool:
     """Whether a mode or ``torch.jit.trace`` must see every operator."""
     return _has_dispatch_modes() or _has_function_modes() or _has_tracer()

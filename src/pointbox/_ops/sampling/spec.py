@@ -126,7 +126,9 @@ def _on_host(counts: Any) -> Any:
     if isinstance(counts, (list, tuple)):
         return counts
     try:
-        return (counts if hasattr(counts, "tolist") else counts.numpy()).tolist()
+        return checks.on_host(
+            "`num_samples`", counts if hasattr(counts, "tolist") else counts.numpy()
+        )
     except (AttributeError, TypeError) as error:
         raise TypeError(
             "`num_samples` decides the result's length, so it cannot be traced. Pass a list."

@@ -35,6 +35,8 @@ class Kernel:
         self._tensors = list(kinds.values()).count(inspect.Parameter.empty)
         self._variables = len(variables)
         general = variables[aligned:]
+        # For AMD, Triton gives an aligned tensor 32-bit offsets if its first one is under 2 GB.
+        self._ranged = aligned if torch.version.hip else 0
         self.jit = triton.jit(
             function, do_not_specialize=general, do_not_specialize_on_alignment=general
         )
@@ -51,6 +53,8 @@ class Kernel:
         scalars, constants = arguments[self._tensors :], arguments[self._variables :]
         types = [None if tensor is None else tensor.dtype for tensor in tensors]
         key = (device, constants, *types, *options.values())
+        if self._ranged:
+            key += tuple(t is not None and t.nbytes < 2**31 for t in tensors[: self._ranged])
         compiled = self._compiled.get(key)
         if compiled and device == current_device():
             launch, handles = compiled
@@ -100,8 +104,8 @@ def power_of_two(size: int) -> int:
 
 
 def registers(most: int) -> dict[str, int]:
-    """The launch option that limits a thread's registers, which only NVIDIA's compiler has."""
-    return {} if torch.version.hip else {"maxnreg": most}
+    """The launch option that limits a thread's registers. AMD's warps share 512 for each lane."""
+    return {"waves_per_eu": 512 // most} if torch.version.hip else {"maxnreg": most}
 
 
 def packed(tensor: torch.Tensor | None) -> torch.Tensor | None:

@@ -118,7 +118,7 @@ def stacked_ball(
     """`ball` on clouds laid end to end. Indices are local, and an empty ball is -1, then zeros."""
     own, other = offsets_of(sizes, centre_sizes).to(points.device)
     found = pointbox.ball_query(points, centres, radius, count, offsets=own, query_offsets=other)[0]
-    found = found.sub_(first_rows(own, other, len(centres))).int().clamp_min_(-1)
+    found = found.sub_(first_rows(own, other, centres.shape[0])).int().clamp_min_(-1)
     found[:, 1:].clamp_min_(0)
     return found
 

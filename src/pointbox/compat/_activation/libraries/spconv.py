@@ -14,9 +14,10 @@ def _constants(module: ModuleType) -> None:
 
 HOOKS = Hooks(
     patches={
+        "mmdet3d.models.layers.spconv": call_from("._shared.weight_layouts", "load_either_layout"),
         "mmdet3d.models.middle_encoders.voxel_set_abstraction": call_from(
             "._spconv.shuffling", "shuffle_levels"
-        )
+        ),
     },
     packages=[
         Package(

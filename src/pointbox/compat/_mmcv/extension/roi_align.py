@@ -8,6 +8,7 @@ from torch import Tensor
 
 import pointbox
 
+from ..._shared import checks
 from ..._shared.buffers import add_gradient, fill
 
 __all__ = ["roi_align_backward", "roi_align_forward"]
@@ -70,7 +71,7 @@ def _samples(rois: T, options: dict[str, Any]) -> Iterator[tuple[T, T, T]]:
     counts = (torch.full_like(sides, ratio) if ratio > 0 else sides.ceil()).long()
     for count in counts[(counts > 0).all(1)].unique(dim=0):
         (chosen,) = torch.where((counts == count).all(1))
-        across, down = count.tolist()
+        across, down = checks.on_host("the number of samples in a bin", count)
         x, y = (
             starts[chosen, axis, None]
             + sides[chosen, axis, None] * (torch.arange(n * k).to(sides) + 0.5) / k

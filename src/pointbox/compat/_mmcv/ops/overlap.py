@@ -70,5 +70,5 @@ def from_corners(boxes: Tensor, offset: int = 0) -> Tensor:
     """Flat boxes from x1, y1, x2, y2 and an angle, which is 0 if it is left out."""
     boxes = cast(boxes, torch.promote_types(boxes.dtype, torch.float32))
     low, high = boxes[:, :2], boxes[:, 2:4]
-    angle = boxes[:, 4:] if boxes.shape[1] == 5 else boxes.new_zeros(len(boxes), 1)
+    angle = boxes[:, 4:] if boxes.shape[1] == 5 else boxes.new_zeros(boxes.shape[0], 1)
     return torch.cat([(low + high) / 2, high - low + offset, angle], 1)

@@ -28,7 +28,7 @@ def voxelization(
     """
     expect("points", points, "N", "F")
     if max_points == -1 or max_voxels == -1:
-        xyz, room = constant(points)[:, :3], max(len(points), 1)
+        xyz, room = constant(points)[:, :3], max(points.shape[0], 1)
         found = pointbox.voxelize_padded(xyz, voxel_size, coors_range, room)
         return pointbox.gather_points(found.cells.flip(1) + 1, found.voxel).sub_(1)
     voxels, cells, counts = pointbox.hard_voxelize(
