@@ -1,4 +1,7 @@
-"""Runs every test that takes `ops` on each back end. Pick one with, say, ``-k interpreter``."""
+"""Runs every test that takes `ops` on Numba, the portable code and Triton.
+
+Those marked `adapters` also run through each framework. Pick one with, say, ``-k interpreter``.
+"""
 
 import os
 import sys
@@ -6,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from backends import BACKENDS
+from backends import ADAPTERS, BACKENDS
 
 if "interpreter" in BACKENDS:
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it on import
@@ -16,8 +19,13 @@ os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
 os.environ["OMP_WAIT_POLICY"] = "passive"  # or an idle thread spins on another test's core
 
 
+def pytest_addoption(parser):
+    parser.addoption("--all-adapters", action="store_true", help="mark every test `adapters`")
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*traits): only on back ends with these TRAITS")
+    config.addinivalue_line("markers", "adapters: also through each framework in ADAPTERS")
 
 
 def pytest_collection_modifyitems(items):
@@ -25,8 +33,12 @@ def pytest_collection_modifyitems(items):
 
 
 def _suits_its_backend(item):
+    if "ops" not in item.fixturenames:
+        return True
+    name = item.callspec.params["ops"]
     needs = {trait for mark in item.iter_markers("needs") for trait in mark.args}
-    return not needs or needs <= BACKENDS[item.callspec.params["ops"]].traits
+    wanted = item.get_closest_marker("adapters") or item.config.option.all_adapters
+    return needs <= BACKENDS[name].traits and (wanted or name not in ADAPTERS or "torch" in needs)
 
 
 @pytest.fixture(autouse=True)

@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from pointbox.compat import open3d
 
+pytestmark = pytest.mark.adapters
+
 NAMES = [name for name in ("torch", "cuda", "tensorflow", "tensorflow-graph") if name in BACKENDS]
 everywhere = pytest.mark.parametrize("ops", NAMES, indirect=True)
 

@@ -18,6 +18,8 @@ from scenes import FLOAT64, LARGE, TUNED, city, large, proposals, scan, street
 
 import pointbox
 
+pytestmark = pytest.mark.adapters
+
 every_function = pytest.mark.parametrize("name", FUNCTIONS)
 every_kernel = pytest.mark.parametrize("name", ONE_FOR_EACH_KERNEL)
 COPYING = ("gather_points", "interpolate_points", "roipoint_pool3d")
@@ -196,9 +198,7 @@ def test_integers_that_reach_a_result_keep_every_digit_or_are_refused(ops, carri
     bits, kind = (53, np.int64) if "float64" in ops.traits else (24, np.int32)
     box = np.array([[2**bits - 3, 0, 0, 2, 2, 2, 0]], kind)
     assert CARRIERS[carrier](ops, box).item() == 2**bits - 3
-    if (
-        getattr(ops, "device", None) != "cuda"
-    ):  # a failed assertion there ends the process's GPU use
+    if getattr(ops, "device", None) != "cuda":  # where a failed assertion ends the GPU's use
         box[0, 0] += 4
         with pytest.raises(Exception, match=rf"Integers of 2\^{bits} or more would be rounded"):
             CARRIERS[carrier](ops, box)

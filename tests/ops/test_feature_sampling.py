@@ -73,6 +73,7 @@ def test_lengths_and_starts_are_clamped(ops, size, count):
 
 
 @FLOAT64
+@pytest.mark.adapters
 def test_lengths_and_starts_beyond_32_bits(ops):
     huge = np.array([2**32 + 2, 5 - 2**32, 2**62])
     check(ops, features(3, 9, 4), 3, lengths=huge, start=huge[::-1].copy())
@@ -103,6 +104,7 @@ def test_a_matrix_of_squared_distances_gives_furthest_point_sampling(ops):
     assert_array_equal(got, sample(points, 9, 4)[0])
 
 
+@pytest.mark.adapters
 def test_no_samples(ops):
     assert ops.furthest_feature_sample(features(2, 0, 4), 0).shape == (2, 0)
     assert ops.furthest_point_sample_with_dist(features(2, 0, 0), 0).shape == (2, 0)

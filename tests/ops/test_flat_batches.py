@@ -99,6 +99,7 @@ def test_float64(ops):
 
 
 @pytest.mark.parametrize(("edges", "count"), [([0], 0), ([0, 0], 0), ([0, 0, 0], 2), ([0, 5], 0)])
+@pytest.mark.adapters
 def test_nothing(ops, edges, count):
     points, queries = np.ones((edges[-1], 3), np.float32), np.ones((count, 3), np.float32)
     check_searches(ops, points, queries, edges, [0] * (len(edges) - 1) + [count])
@@ -108,6 +109,7 @@ def test_nothing(ops, edges, count):
 
 @pytest.mark.needs("torch")
 @pytest.mark.parametrize("size", [40, large(9000)])
+@pytest.mark.adapters
 def test_offsets_in_arrays_are_clamped_and_made_to_rise(ops, size):
     points, queries = scan(size), scan(9, seed=1)
     given = {"offsets": np.array([3, 20, 10, 2**40]), "query_offsets": np.array([-5, 3, 5, 7])}

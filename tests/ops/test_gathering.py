@@ -57,6 +57,7 @@ def test_gathering(ops, layout, size, count, k, width):
 
 
 @pytest.mark.parametrize("shape", [(), (5,), (3, 4), (2, 1, 3, 2), (0,), (3, 0)], ids=str)
+@pytest.mark.adapters
 def test_indices_may_have_any_shape(ops, shape):
     values, indices = features(2, 9, 3), indices_into(9, 2, *shape)
     wanted = each(oracles.gather, values, indices)
@@ -70,6 +71,7 @@ def test_indices_may_have_any_shape(ops, shape):
     ["bool", "uint8", "int16", "int32", "float16", "bfloat16"]
     + [pytest.param(kind, marks=FLOAT64) for kind in ("int64", "float64")],
 )
+@pytest.mark.adapters
 def test_gathering_keeps_the_type(ops, layout, kind):
     values = np.random.default_rng(0).integers(0, 2**62 if "64" in kind else 100, (2, 9, 5))
     values, indices = laid_out(ops, values, layout, kind), indices_into(9, 2, 14)
@@ -105,6 +107,7 @@ def test_interpolation(ops, dtype, layout, size, count, k, width):
         pytest.param("float64", "float16", "float64", marks=FLOAT64),
     ],
 )
+@pytest.mark.adapters
 def test_interpolation_promotes_and_sums_halves_in_float32(ops, of_features, of_weights, promoted):
     values = ops.array(np.float32([[4096], [1], [-4096]]), of_features)
     weights = ops.array(np.float32([[1, 3, 1]]), of_weights)
@@ -119,6 +122,7 @@ def test_neighbours_are_summed_in_order(ops):
 
 
 @FLOAT64
+@pytest.mark.adapters
 def test_indices_beyond_32_bits_are_out_of_range(ops):
     values, indices = features(4, 2), np.array([[2**32 + 1, 1 - 2**32, 2**63 - 1, -(2**63)]])
     assert not ops.gather_points(values, indices).any()
@@ -128,6 +132,7 @@ def test_indices_beyond_32_bits_are_out_of_range(ops):
 @pytest.mark.parametrize(
     ("size", "count", "k", "width"), [(0, 2, 3, 4), (5, 0, 3, 4), (5, 2, 0, 4), (5, 2, 3, 0)]
 )
+@pytest.mark.adapters
 def test_empty_axes(ops, size, count, k, width):
     values, indices = features(2, size, width), np.zeros((2, count, k), int)
     weights = np.ones(indices.shape, np.float32)

@@ -152,6 +152,7 @@ def test_lengths_are_clamped_and_hide_the_padding(ops, size, count, garbage):
 
 
 @FLOAT64
+@pytest.mark.adapters
 def test_lengths_beyond_32_bits(ops):
     huge, points = np.array([2**32 + 2, 5 - 2**32, 2**62]), scan(30).reshape(3, 10, 3)
     check_both(ops, points, points, 9.0, 3, lengths=huge, query_lengths=huge[::-1].copy())
@@ -190,6 +191,7 @@ def test_one_query_says_little_of_the_next(ops, k):
 
 
 @pytest.mark.parametrize(("size", "count"), [(0, 0), (0, 2), (5, 0)])
+@pytest.mark.adapters
 def test_no_points_or_no_queries(ops, size, count):
     check_both(ops, np.ones((size, 3), np.float32), np.ones((count, 3), np.float32), 1.0, 2)
 

@@ -141,6 +141,7 @@ def test_gradients_of_boxes_in_line(ops, kind, variant):
 
 
 @pytest.mark.needs("torch")
+@pytest.mark.adapters
 def test_no_boxes(ops):
     got = gradients(
         ops, "3d", "giou", BOX[None], np.zeros((0, 7), "f"), np.ones((1, 0), "f"), False

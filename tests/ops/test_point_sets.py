@@ -85,6 +85,7 @@ def test_groups(ops, order, size, count, k, width):
 
 @LARGE
 @pytest.mark.parametrize("kind", ["float16", "bfloat16", "int16", "float64"])
+@pytest.mark.adapters
 def test_groups_are_float32_or_float64(ops, kind):
     points, values = features(4, 3), np.arange(8.0).reshape(4, 2)
     if kind == "float64" and "float64" not in ops.traits:

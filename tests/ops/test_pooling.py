@@ -117,6 +117,7 @@ def test_lengths_are_clamped_and_hide_the_padding(ops, size, garbage):
 
 
 @FLOAT64
+@pytest.mark.adapters
 def test_lengths_beyond_32_bits(ops):
     points, boxes = batch([street(30, 1)] * 2)
     check(ops, points, features(2, 30, 1), boxes, 8, np.array([2**32 + 1, 20 - 2**32]))
@@ -154,6 +155,7 @@ def test_non_finite_points_stay_out_and_non_finite_features_are_copied(ops, cano
 @pytest.mark.parametrize(  # Triton's interpreter cannot round float64 to bfloat16
     "of_boxes", ["float32", pytest.param("float64", marks=[FLOAT64, LARGE])]
 )
+@pytest.mark.adapters
 def test_pooled_has_the_promoted_type(ops, of_points, of_features, promoted, of_boxes, canonical):
     points, boxes = street(60, 4, of_boxes)
     points, values = ops.array(points, of_points), ops.array(abs(features(60, 3)) * 9, of_features)

@@ -77,12 +77,14 @@ def test_faces_and_values_that_are_not_finite(ops):
 
 
 @pytest.mark.parametrize(("size", "count", "channels"), [(0, 2, 3), (5, 0, 3), (5, 2, 0)])
+@pytest.mark.adapters
 def test_empty_input(ops, size, count, channels):
     got = ops.roiaware_pool3d(*scene(size, count, channels), 2, reduce="mean")
     assert_array_equal(got, np.zeros((count, 2, 2, 2, channels), np.float32), strict=True)
 
 
 @LARGE
+@pytest.mark.adapters
 def test_a_grid_of_more_than_256_along_an_axis_and_half_features(ops):
     features = ops.array(np.full((5000, 1), 48.0), "float16")
     got = ops.roiaware_pool3d(np.zeros((5000, 3), "f4"), features, CUBE, (601, 1, 1), reduce="mean")

@@ -150,6 +150,7 @@ def test_starts_are_clamped_to_their_cloud(ops, size, count):
 
 
 @FLOAT64
+@pytest.mark.adapters
 def test_lengths_and_starts_beyond_32_bits(ops):
     huge = np.array([2**32 + 2, 5 - 2**32, 2**62])
     check(ops, scan(60).reshape(3, 20, 3), 4, lengths=huge)
@@ -174,6 +175,7 @@ def test_squares_are_summed_in_order_and_unfused(ops, dtype, size, count):
     check(ops, points.astype(dtype), count)
 
 
+@pytest.mark.adapters
 def test_indices_alone_are_the_default(ops):
     points = scan(50)
     assert_array_equal(ops.furthest_point_sample(points, 5), oracles.sample(points, 5)[0])

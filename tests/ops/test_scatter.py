@@ -59,6 +59,7 @@ def test_extremes_go_to_the_lowest_row_and_nan_wins(ops, reduce):
 
 @pytest.mark.parametrize("reduce", ["sum", "max", "min"])
 @pytest.mark.parametrize("kind", ["int32", "int64", "uint8", "uint32", "uint64", "bool"])
+@pytest.mark.adapters
 def test_integers_are_exact(ops, reduce, kind):
     if "64" in kind and "float64" not in ops.traits:
         kind = kind.replace("64", "16")
@@ -90,6 +91,7 @@ def test_rows_that_are_left_out_may_hold_anything(ops):
 @pytest.mark.parametrize(
     ("height", "size", "channels"), [(0, 0, 2), (0, 3, 2), (4, 0, 2), (4, 3, 0)]
 )
+@pytest.mark.adapters
 def test_empty_input(ops, height, size, channels):
     features, indices = np.ones((height, channels), np.float32), np.zeros(height, int)
     got = ops.scatter_points(features, indices, size, reduce="max")
@@ -98,6 +100,7 @@ def test_empty_input(ops, height, size, channels):
 
 @LARGE
 @pytest.mark.parametrize("half", ["float16", "bfloat16"])
+@pytest.mark.adapters
 def test_half_types_are_summed_wider(ops, half):
     features = ops.array(np.full((5000, 2), 48.0), half)
     got = ops.call("scatter_points", features, np.zeros(5000, int), 1, reduce="mean")

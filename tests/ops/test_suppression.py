@@ -141,6 +141,7 @@ def test_nms3d_normal_takes_labels_and_max_keep(ops):
     assert_array_equal(got, oracles.suppress(boxes, scores, 0.3, "normal", labels)[:12])
 
 
+@pytest.mark.adapters
 def test_order_of_special_scores(ops, dtype):
     tiny = np.finfo(dtype).smallest_subnormal
     scores = dtype([np.nan, -0.0, -np.inf, 0, 1, -np.nan, np.inf, -0.0, 1, -1, tiny, np.inf])
@@ -159,6 +160,7 @@ def test_equal_scores_keep_index_order(ops, size, values):
 
 @FLOAT64
 @LARGE
+@pytest.mark.adapters
 def test_float64_scores_are_not_rounded_for_float32_boxes(ops):
     assert ops.nms3d(row(2, 0)[0], np.array([1, 1 + 1e-12]), 0.5).tolist() == [1]
 
@@ -237,11 +239,13 @@ def test_lengths_are_clamped_and_hide_the_padding(ops, size, garbage):
 
 @FLOAT64
 @LARGE
+@pytest.mark.adapters
 def test_lengths_beyond_32_bits(ops):
     check_padded(ops, *batch([proposals(10)] * 2), 10, np.array([2**32 + 1, 5 - 2**32]))
 
 
 @LARGE
+@pytest.mark.adapters
 def test_padded_without_a_batch(ops):
     keep, count = ops.nms3d_padded(*row(6, 1), 0.4, 4, lengths=4)
     assert (keep.tolist(), count.tolist()) == ([0, 2, -1, -1], 2)

@@ -144,6 +144,7 @@ def test_a_range_that_is_no_multiple_of_the_size(ops, high, cells):
 
 
 @pytest.mark.parametrize("half", ["float16", "bfloat16"])
+@pytest.mark.adapters
 def test_half_points_are_placed_in_float32_and_keep_their_type(ops, half):
     points = ops.array(cloud(100) * 20, half)
     wide, bounds = np.float32(ops.numpy(points)), (-50, -50, -50, 50, 50, 50)
@@ -160,6 +161,7 @@ def test_a_full_voxel_a_full_grid_or_a_bad_point_skips_no_later_point(ops):
 
 
 @pytest.mark.parametrize("shape", [(0, 3), (2, 0, 3), (0, 5, 3)])
+@pytest.mark.adapters
 def test_no_points(ops, shape):
     points, columns = np.zeros(shape, np.float32), len(shape) + 1
     clouds = shape[0] if len(shape) == 3 else 1
@@ -172,6 +174,7 @@ def test_no_points(ops, shape):
     assert not any(array.any() for array in (got.points, got.counts, got.count))
 
 
+@pytest.mark.adapters
 def test_no_point_in_range_and_no_clouds(ops):
     got = ops.voxelize(np.full((3, 3), 9, np.float32), 1, UNIT, order="sorted")
     assert (got.cells.shape, got.voxel.tolist()) == ((0, 3), [-1] * 3)
@@ -187,6 +190,7 @@ def test_memory_follows_the_occupied_cells(ops, order):
 
 @FLOAT64
 @both_orders
+@pytest.mark.adapters
 def test_cells_at_the_ends_of_int32(ops, order):
     cells = np.array([[2**31 - 1, -(2**31), -1], [-(2**31), 2**31 - 1, 0], [-1, -1, -1]])
     got = ops.voxelize(cells + 0.5, 1, order=order)
@@ -194,11 +198,13 @@ def test_cells_at_the_ends_of_int32(ops, order):
     assert got.voxel.tolist() == ([0, 1, 2] if order == "first" else [2, 0, 1])
 
 
+@pytest.mark.adapters
 def test_a_tiny_negative_coordinate_is_in_cell_minus_one(ops):
     got = ops.voxelize(np.float32([[-1e-42, -0.0, 1e-42]]), 1)
     assert got.cells.tolist() == [[-1, 0, 0]]
 
 
+@pytest.mark.adapters
 def test_a_cell_beyond_int32(ops):
     points = np.float32([[0, 0, 0], [0, 2**31, 0]])
     sized = "sized" in ops.traits
@@ -209,6 +215,7 @@ def test_a_cell_beyond_int32(ops):
 
 
 @pytest.mark.needs("torch")
+@pytest.mark.adapters
 def test_offsets_on_a_device_are_clamped(ops):
     points = np.zeros((6, 3), np.float32)
     got = ops.voxelize(points, 1, offsets=np.array([-5, 2, 1, 4, 99]))
@@ -227,6 +234,7 @@ def test_a_million_points_in_one_voxel(ops, depth):
 
 
 @pytest.mark.needs("views")
+@pytest.mark.adapters
 def test_strided_points_and_options_as_arrays(ops):
     points = cloud(60)
     turned = ops.array(points.T).swapaxes(0, 1)

@@ -350,3 +350,6 @@ if has_gpu():
     BACKENDS["cuda-cupy"] = CuPy("float64 views large tuned")
 else:
     BACKENDS["interpreter"] = Interpreter("tuned")
+
+ADAPTERS = BACKENDS.keys() - {"numpy", "numpy-portable", "interpreter", "cuda", "cuda-portable"}
+"""Those that reach the same kernels through another framework."""
