@@ -11,6 +11,7 @@ from ._ops.feature_sampling.spec import furthest_feature_sample, furthest_point_
 from ._ops.gathering.spec import gather_points, interpolate_points
 from ._ops.grouping.spec import group_points
 from ._ops.kernel_maps.spec import KernelMap, kernel_map
+from ._ops.majority.spec import majority_labels
 from ._ops.membership.spec import points_in_boxes, points_in_boxes_all
 from ._ops.neighbours.spec import Ball, Nearest, ball_query, knn
 from ._ops.overlap.spec import boxes_iou3d, boxes_iou_bev, boxes_overlap_bev
@@ -79,6 +80,7 @@ __all__ = [
     "interpolate_points",
     "kernel_map",
     "knn",
+    "majority_labels",
     "nms3d",
     "nms3d_normal",
     "nms3d_padded",

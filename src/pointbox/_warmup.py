@@ -78,6 +78,7 @@ def _call_voxel_operators(points: Array, features: Array, boxes: Array) -> None:
     pointbox.hard_voxelize(points, 0.1, bounds, 5, 99)
     pointbox.voxelize(points, 0.1, bounds)
     cells, _, voxel = pointbox.voxelize(points, 0.1, bounds, order="sorted")
+    pointbox.majority_labels(voxel, voxel, len(cells))
     for reduce in ("mean", "max"):
         pointbox.roiaware_pool3d(points, features, boxes, 2, reduce=reduce)
         for columns in (features[:, :4], features[:, :16], features):

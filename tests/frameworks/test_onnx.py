@@ -118,6 +118,7 @@ def voxels(x):
         "hard padded": pb.hard_voxelize_padded(x.points, 2.5, BOUNDS, 2, 40, lengths=x.lengths),
         "endless": pb.voxelize(finite, 0.7, order="sorted", offsets=x.offsets, max_voxels=70),
         "padded": pb.voxelize_padded(x.points, 1.5, BOUNDS, 50, order="sorted"),
+        "majority": pb.majority_labels(x.keys.flip(1) % 4, x.keys, count, ignore=2),
         **{
             how: ops.scatter_rows(x.rows, x.keys, count, how)
             for how in ("sum", "mean", "max", "min")

@@ -196,6 +196,11 @@ def reductions(given):
 
 
 @calls
+def majority(given):
+    pointbox.majority_labels(given.points[..., 0].long(), given.points[..., 1].long(), 9)
+
+
+@calls
 def sparse(given):
     cells, exact = torch.zeros(9, 4, dtype=torch.int32), given.points.dtype == torch.float64
     shape = (5000 if exact else 50,) * 3  # the larger takes several levels

@@ -75,6 +75,7 @@ STEPS = {
     "voxels": lambda x: pointbox.voxelize_padded(x.points, 2.0, BOUNDS, 9, order="sorted"),
     "hard": lambda x: pointbox.hard_voxelize_padded(x.points, 2.0, BOUNDS, 3, 9, lengths=x.lengths),
     "scatter": lambda x: pointbox.scatter_points(x.boxes, x.indices[..., 0] % 5, 4, reduce="max"),
+    "majority": lambda x: pointbox.majority_labels(x.indices[..., 1], x.indices[..., 0] % 5, 4),
     "cells": lambda x: pointbox.roiaware_pool3d(x.points, x.features, x.boxes, 2, reduce="mean"),
     "sparse": lambda x: sparse_layers(x),
     "corners": lambda x: pointbox.box_corners(

@@ -8,7 +8,7 @@ import argparse
 from pathlib import Path
 
 from ..plot._draw import check_picture
-from ..plot._show import COLOURS, VIEWS, show
+from ..plot._show import VIEWS, show
 from ._errors import UserError
 from ._inputs import read_boxes_of, read_scan
 from ._named_output import check_output, recording
@@ -31,7 +31,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--colour",
         "--color",
-        choices=COLOURS,
         default="auto",
         help="the cloud's own colours if it has them (the default), or by height",
     )

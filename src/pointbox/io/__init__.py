@@ -6,19 +6,24 @@ The other formats need only NumPy.
 
 from ._boxes import read_boxes, write_boxes
 from ._calibration import Calibration, read_calibration
+from ._classes import SEMANTIC_KITTI, PointLabels, read_point_labels, write_point_labels
 from ._kitti import read_kitti, to_kitti
 from ._points import read_points, write_points
 from ._records import Boxes, Cloud
 
 __all__ = [
+    "SEMANTIC_KITTI",
     "Boxes",
     "Calibration",
     "Cloud",
+    "PointLabels",
     "read_boxes",
     "read_calibration",
     "read_kitti",
+    "read_point_labels",
     "read_points",
     "to_kitti",
     "write_boxes",
+    "write_point_labels",
     "write_points",
 ]

@@ -51,7 +51,7 @@ def join(
                 f"as --ignore-classes does."
             )
         ours, theirs = ([ONE_CLASS] * sum(map(len, frames)) for frames in (found, truth))
-    _check_spellings({*ours}, {*theirs})
+    check_spellings({*ours}, {*theirs})
     classes = sorted({*ours, *theirs}, key=lambda name: (isinstance(name, str), name))
     places = {name: place for place, name in enumerate(classes)}
 
@@ -63,7 +63,7 @@ def join(
     return side_of(found, ours), scores, side_of(truth, theirs), classes
 
 
-def _check_spellings(ours: set[Any], theirs: set[Any]) -> None:
+def check_spellings(ours: set[Any], theirs: set[Any], side: str = "detections") -> None:
     """Refuse classes that the two sides name in different ways, and that would never match."""
 
     def key(name: Any) -> str:
@@ -75,7 +75,7 @@ def _check_spellings(ours: set[Any], theirs: set[Any]) -> None:
     alike = {*map(key, ours - theirs)} & {*map(key, theirs)}
     if alike or (ours and theirs and are_numbers(ours) != are_numbers(theirs)):
         raise ValueError(
-            f"The detections have the classes {sorted(ours, key=str)!r:.200}, and the labels "
+            f"The {side} have the classes {sorted(ours, key=str)!r:.200}, and the labels "
             f"{sorted(theirs, key=str)!r:.200}. Name them alike."
         )
 

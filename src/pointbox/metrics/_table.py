@@ -1,5 +1,6 @@
 """Lays out a table of scores as text."""
 
+import math
 from collections.abc import Sequence
 
 
@@ -14,3 +15,7 @@ def as_text(rows: Sequence[Sequence[str]], words: int) -> str:
         for row in rows
     )
     return "\n".join(map(str.rstrip, lines))
+
+
+def figure(score: float) -> str:
+    return "-" if math.isnan(score) else f"{score:.4f}"

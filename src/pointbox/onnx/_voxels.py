@@ -92,6 +92,21 @@ def scatter_rows(features: Array, indices: Array, size: int, reduce: str) -> Seq
     return each_scene(scatter, features, indices)
 
 
+def vote_labels(labels: Array, indices: Array, size: int, ignore: int) -> Sequence[Array]:
+    def vote(labels: Array, indices: Array) -> Sequence[Array]:
+        (rows,) = xp.nonzero(within(indices, size) & (labels != ignore))
+        rows = rows[xp.argsort(labels[rows])]  # so that the first of tied rows has the lowest
+        labels, voxel, count = labels[rows], indices[rows], rows.shape[0]
+        changes = xp.astype(labels != xp.concat([labels[:1], labels[:-1]]), xp.int64)
+        pair = xp.cumulative_sum(changes) * size + voxel
+        votes = count_keys(find(pair, pair), count)
+        most = xp.put(xp.full((size,), 0), voxel, votes, "max")
+        claims = xp.where(votes == most[voxel], xp.arange(count), count)
+        return [with_spare(labels, ignore)[xp.put(xp.full((size,), count), voxel, claims, "min")]]
+
+    return each_scene(vote, labels, indices)
+
+
 def _clouds(points: Array, lengths: Array | None, offsets: Array | None) -> tuple[Array, Array]:
     """The cloud of each of the ``B * N`` points or -1, and the number of clouds."""
     batch, size, _ = points.shape

@@ -1,7 +1,9 @@
 """Draws points and boxes from above and from the side, with Matplotlib."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
+from itertools import repeat
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,21 +13,21 @@ from .. import box_corners
 from .._core.operator import Array
 from ..io._files import FormatError, MissingExtra
 from ..io._replacing import replacing
+from ._captions import Caption, write_captions
+from ._legend import INK, Key, Legend, Scale
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
-    from matplotlib.cm import ScalarMappable
     from matplotlib.figure import Figure
 
 _FORMATS = (".png", ".jpg", ".jpeg", ".webp", ".svg", ".pdf")
-_PAPER, _FRAME, _INK = "#0d1117", "#3a4454", "#dfe6ee"
-_MOUNT = "#39414d"  # behind a cloud's own colours, which may be black or white
-_WIDTH, _TITLE, _STRIP, _GAP = 12.0, 0.36, 0.5, 0.08  # inches; the strip holds the legend
+PAPER, _FRAME = "#0d1117", "#3a4454"
+_WIDTH, _TITLE, _GAP = 12.0, 0.36, 0.08  # inches
 _LEAST = (4.2, 1.5)  # inches of the height of the first view, and of one below it
 _MOST = 9.0  # and of all views together
 _DPI = 150
-_HEIGHTS = ("#3f4f6b", "#4f7fb0", "#6fc3e8", "#d5f3ff")
+_MOST_CAPTIONED = 32  # boxes in the whole view; more captions would hide the scene
 _AXES = {"top": [0, 1], "side": [0, 2]}  # to the right, and up
 _SIDE_OUTLINE = [0, 1, 2, 3, 0, 4, 5, 1, 5, 6, 2, 6, 7, 3, 7, 4]  # a path along a box's edges
 
@@ -37,10 +39,14 @@ class Layer(NamedTuple):
     rows: Array
     """``(N, 3)`` points or ``(M, 7)`` boxes."""
     colour: str | Array
-    """One colour, ``"height"``, or each point's red, green and blue from 0 to 1."""
+    """One colour, or each point's red, green and blue from 0 to 1."""
     weight: float
     """A dot's diameter or a line's width, in typographic points."""
     opacity: float = 1.0
+    line: str = "-"
+    """The style of the boxes' lines, in Matplotlib's terms."""
+    captions: Array | None = None
+    """A text for each box, to write beside it."""
 
 
 def need_matplotlib() -> None:
@@ -69,16 +75,21 @@ def draw(
     close_ups: Array,
     reach: float = 0,
     views: Sequence[str] = ("top",),
+    keys: Sequence[Key] = (),
+    scale: Scale | None = None,
+    background: str = PAPER,
 ) -> "Figure":
     """Views of the layers, one below the other and at one scale, with the last layer on top.
 
     They show the bulk of the first layer, and all of `boxes`. Each box of `close_ups` gets an
     enlarged panel at the side. The views take in points beyond the bulk by `reach` of its extent.
+    The legend has `scale`, `keys`, and the layers' own entries.
     """
     from matplotlib.figure import Figure
     from matplotlib.patches import Rectangle
 
-    layers = [layer._replace(rows=_finite(layer.rows)) for layer in layers]
+    layers = [_picked(layer, np.isfinite(layer.rows[:, :3]).all(axis=1)) for layer in layers]
+    legend = Legend([*keys, *(_key(layer) for layer in layers if layer.label)], scale, _WIDTH)
     centre, extent = _frame(layers[0].rows, _finite(boxes), reach)
     spans = np.array([extent[_AXES[view][1]] for view in views])
     inches = min(0.8 * _WIDTH / extent[0], _MOST / spans.sum())  # a metre
@@ -87,95 +98,53 @@ def draw(
     side = min((height + _GAP) / max(len(close_ups), 1) - _GAP, 2.4)
     width = _WIDTH - 2 * _GAP - (side + _GAP if len(close_ups) else 0)
     inches = min(width / extent[0], *(heights / spans))
-    figure = Figure((_WIDTH, _TITLE + height + _STRIP), _DPI, facecolor=_PAPER)
+    figure = Figure((_WIDTH, _TITLE + height + legend.height), _DPI, facecolor=PAPER)
 
-    top = _STRIP + height
+    top = legend.height + height
     for view, tall in zip(views, heights, strict=True):
-        axes = _panel(figure, _GAP, top - tall, width, tall)
+        axes = _panel(figure, _GAP, top - tall, width, tall, background)
         _paint(axes, layers, view, centre, np.array([width, tall]) / inches, zoom=1)
         if view == "side":
             _tag(axes, "x to the right, z up", 1)
         top -= tall + _GAP
     whole = figure.axes[0]
-    whole.set_title(title, loc="left", color=_INK, size=12, parse_math=False)
+    whole.set_title(title, loc="left", color=INK, size=12, parse_math=False)
     _scale_bar(whole)
+    if len(boxes) <= _MOST_CAPTIONED:
+        write_captions(whole, _captions(layers, views[0], centre, dashed=False), background)
     for row, box in enumerate(close_ups):
         letter, tall = chr(ord("A") + row), (height + _GAP) / len(close_ups)
-        bottom = _STRIP + height + _GAP - (row + 1) * tall
-        axes = _panel(figure, width + 2 * _GAP, bottom, side, tall - _GAP)
+        bottom = legend.height + height + _GAP - (row + 1) * tall
+        axes = _panel(figure, width + 2 * _GAP, bottom, side, tall - _GAP, background)
         span = 1.5 * max(float(np.hypot(*box[3:5])), box[5] * (views[0] == "side"), 1)
         size = span * np.array([1, (tall - _GAP) / side])
         near = [_within(layer, box[1], span) if views[0] == "side" else layer for layer in layers]
-        _paint(axes, near, views[0], box[:3], size, zoom=1.7, like=layers[0].rows)
+        _paint(axes, near, views[0], box[:3], size, zoom=1.7)
+        write_captions(axes, _captions(near, views[0], box, dashed=True), background)
         x, y = box[_AXES[views[0]]] - size / 2
-        outline = Rectangle((x, y), *size, fill=False, color=_INK, lw=0.5, ls=(0, (4, 3)))
+        outline = Rectangle((x, y), *size, fill=False, color=INK, lw=0.5, ls=(0, (4, 3)))
         _tag(whole, letter, 0, whole.add_patch(outline))
         _tag(axes, letter, 0)
-    _legend(figure, layers)
+    legend.draw(figure)
     return figure
 
 
-def _panel(figure: "Figure", left: float, bottom: float, wide: float, high: float) -> "Axes":
+def _panel(
+    figure: "Figure", left: float, bottom: float, wide: float, high: float, background: str
+) -> "Axes":
     across, up = figure.get_size_inches()
-    return figure.add_axes((left / across, bottom / up, wide / across, high / up))
+    place = left / across, bottom / up, wide / across, high / up
+    return figure.add_axes(place, facecolor=background)
 
 
-def _legend(figure: "Figure", layers: Sequence[Layer]) -> None:
-    from matplotlib.lines import Line2D
-
-    by_height = _is_by_height(layers[0])
-    if by_height:
-        bar = figure.colorbar(
-            _height_colours(layers[0].rows),
-            _panel(figure, 1.25, 0.28, 1.6, 0.12),
-            orientation="horizontal",
-        )
-        bar.ax.tick_params(colors=_INK, labelsize=9, length=2, pad=2)
-        bar.ax.locator_params(axis="x", nbins=4)
-        bar.ax.ticklabel_format(axis="x", useOffset=False, style="plain")
-        bar.ax.set_ylabel("height z (m)", color=_INK, size=11, rotation=0, ha="right", va="center")
-    keys = [
-        Line2D([], [], color=layer.colour, label=layer.label, lw=2.5)
-        if _holds_boxes(layer)
-        else Line2D([], [], color=layer.colour, label=layer.label, marker="o", ls="")
-        for layer in layers
-        if layer.label
-    ]
-    if not keys:
-        return
-    crowded = by_height and sum(len(layer.label) + 6 for layer in layers) > 105
-    legend = figure.legend(
-        handles=keys,
-        loc="lower right" if by_height else "lower center",
-        ncols=len(keys),
-        frameon=False,
-        labelcolor=_INK,
-        fontsize=9 if crowded else 12,
-        handlelength=1.2,
-        handletextpad=0.5,
-        columnspacing=1.2 if by_height else 2,
-        borderaxespad=0.3,
-    )
-    for text in legend.get_texts():
-        text.set_parse_math(False)
-
-
-def _is_by_height(layer: Layer) -> bool:
-    return isinstance(layer.colour, str) and layer.colour == "height"
-
-
-def _height_colours(points: Array) -> "ScalarMappable":
-    from matplotlib.cm import ScalarMappable
-    from matplotlib.colors import LinearSegmentedColormap, Normalize
-
-    low, high = np.quantile(points[:, 2], [0.02, 0.98])
-    low, high = (low, high) if low < high else (low - 1, high + 1)
-    return ScalarMappable(Normalize(low, high), LinearSegmentedColormap.from_list("", _HEIGHTS))
+def _key(layer: Layer) -> Key:
+    return Key(layer.label, layer.colour, layer.line if _holds_boxes(layer) else "")
 
 
 def _picked(layer: Layer, rows: Array) -> Layer:
     colour = layer.colour if isinstance(layer.colour, str) else layer.colour[rows]
-    return layer._replace(rows=layer.rows[rows], colour=colour)
+    captions = None if layer.captions is None else layer.captions[rows]
+    return layer._replace(rows=layer.rows[rows].astype(float), colour=colour, captions=captions)
 
 
 def _within(layer: Layer, y: float, depth: float) -> Layer:
@@ -209,9 +178,7 @@ def _paint(
     centre: Array,
     size: Array,
     zoom: float,
-    like: Array | None = None,
 ) -> None:
-    """Heights are coloured as for the points `like`, by default the first layer's."""
     from matplotlib.collections import LineCollection
 
     shown = _AXES[view]
@@ -219,23 +186,28 @@ def _paint(
         weight = layer.weight * zoom
         if _holds_boxes(layer):
             lines = _outlines(layer.rows, view)[..., shown]
-            artist = axes.add_collection(LineCollection(list(lines), linewidths=weight))
+            artist = axes.add_collection(LineCollection(list(lines), lw=weight, ls=layer.line))
         else:  # the points nearest to the eye come last
             seen = np.flatnonzero((abs(layer.rows[:, shown] - centre[shown]) < size).all(axis=1))
             nearness = layer.rows[seen, 2] if view == "top" else -layer.rows[seen, 1]
             layer = _picked(layer, seen[np.argsort(nearness)])
             x, y = layer.rows[:, shown].T
             artist = axes.scatter(x, y, s=weight**2, linewidths=0, rasterized=True)
-        colour = layer.colour
-        if _is_by_height(layer):
-            colour = _height_colours(layers[0].rows if like is None else like).to_rgba(
-                layer.rows[:, 2]
-            )
-        artist.set(color=colour, alpha=layer.opacity, zorder=order / len(layers))
+        artist.set(color=layer.colour, alpha=layer.opacity, zorder=order / len(layers))
     xlim, ylim = np.stack([centre[shown] - size / 2, centre[shown] + size / 2], axis=1)
-    paper = _PAPER if isinstance(layers[0].colour, str) else _MOUNT
-    axes.set(xlim=xlim, ylim=ylim, xticks=[], yticks=[], facecolor=paper)
+    axes.set(xlim=xlim, ylim=ylim, xticks=[], yticks=[])
     axes.spines[:].set_color(_FRAME)
+
+
+def _captions(layers: Sequence[Layer], view: str, middle: Array, dashed: bool) -> Iterator[Caption]:
+    """From the middle outwards. Those of `dashed` boxes go below them, or are left out."""
+    shown, offers = _AXES[view], []
+    for layer in layers:
+        if layer.captions is not None and (dashed or layer.line == "-"):
+            gaps = np.hypot(*(layer.rows[:, shown] - middle[shown]).T)
+            offers += zip(gaps, repeat(layer), layer.rows, layer.captions)
+    for _, layer, box, text in sorted(offers, key=itemgetter(0)):
+        yield Caption(text, layer.colour, box_corners(box[None])[0][:, shown], layer.line == "-")
 
 
 def _outlines(boxes: Array, view: str) -> Array:
@@ -258,8 +230,8 @@ def _tag(axes: "Axes", text: str, corner: int, beside: "Artist | None" = None) -
         annotation_clip=False,
         ha="right" if corner or beside else "left",
         va="top" if corner else "bottom",
-        color=_INK,
-        bbox={"color": _PAPER, "pad": 1.5},
+        color=INK,
+        bbox={"color": PAPER, "pad": 1.5},
     )
 
 
@@ -267,5 +239,5 @@ def _scale_bar(axes: "Axes") -> None:
     (left, right), (bottom, _) = axes.get_xlim(), axes.get_ylim()
     length, inset = 10 ** np.floor(np.log10((right - left) / 4)), (right - left) / 60
     x, y = left + inset, bottom + inset
-    axes.plot([x, x + length], [y, y], color=_INK, lw=1.5, solid_capstyle="butt")
-    axes.text(x, y + inset / 3, f"{length:g} m", color=_INK, size=10)
+    axes.plot([x, x + length], [y, y], color=INK, lw=1.5, solid_capstyle="butt")
+    axes.text(x, y + inset / 3, f"{length:g} m", color=INK, size=10)

@@ -76,7 +76,7 @@ def scatter_points(
     call = Call()
     features = call.array("features", features, "NC")
     size = checks.integer("size", size)
-    _check_rows(call, features, size)
+    check_rows(call, "features", features, size)
     indices = call.integers("indices", indices, "N")
     call.same_rows("indices", indices, "features", features)
     reduce = checks.choice("reduce", reduce, ("sum", "mean", "max", "min"))
@@ -110,14 +110,14 @@ def _scatter_integers(
     return call.cast(reduced, given), winners
 
 
-def _check_rows(call: Call, features: Array, size: int) -> None:
-    batch, height, _ = features.shape
+def check_rows(call: Call, name: str, rows: Array, size: int) -> None:
+    batch, height = rows.shape[:2]
     if batch is None or height is None:
-        call.later(_check_rows, call, features, size)
+        call.later(check_rows, call, name, rows, size)
     elif checks.known(batch * height > _MOST) or checks.known(batch * size > _MOST):
         raise ValueError(
-            f"`features` and `size` may each give {_MOST:,} rows in all, got shape "
-            f"{call.shape(features)} and {size:,}."
+            f"`{name}` and `size` may each give {_MOST:,} rows in all, got shape "
+            f"{call.shape(rows)} and {size:,}."
         )
 
 

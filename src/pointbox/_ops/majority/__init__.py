@@ -1,0 +1,1 @@
+"""The commonest label among the rows of each index."""
