@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 from ._core.backend import backend
 from ._ops.boxes.spec import box_corners, convert_boxes
 from ._ops.chamfer.spec import chamfer_distance
-from ._ops.feature_neighbours.spec import feature_knn
+from ._ops.cylinders.spec import cylinder_query
+from ._ops.distances.spec import gather_distances
+from ._ops.feature_neighbours.spec import feature_ball_query, feature_knn
 from ._ops.feature_sampling.spec import furthest_feature_sample, furthest_point_sample_with_dist
 from ._ops.gathering.spec import gather_points, interpolate_points
 from ._ops.grouping.spec import group_points
@@ -20,6 +22,8 @@ from ._ops.pooling.spec import Pooled, PooledWithIndices, roipoint_pool3d
 from ._ops.roiaware.spec import roiaware_pool3d
 from ._ops.sampling.spec import Samples, furthest_point_sample
 from ._ops.scatter.spec import Scattered, scatter_points
+from ._ops.segments.spec import reduce_segments
+from ._ops.softmax.spec import scatter_softmax
 from ._ops.sparse_conv.spec import sparse_conv
 from ._ops.sparse_pool.spec import sparse_max_pool
 from ._ops.suppression.spec import (
@@ -68,10 +72,13 @@ __all__ = [
     "circle_nms",
     "circle_nms_padded",
     "convert_boxes",
+    "cylinder_query",
+    "feature_ball_query",
     "feature_knn",
     "furthest_feature_sample",
     "furthest_point_sample",
     "furthest_point_sample_with_dist",
+    "gather_distances",
     "gather_points",
     "get_num_threads",
     "group_points",
@@ -87,9 +94,11 @@ __all__ = [
     "points_in_boxes",
     "points_in_boxes_all",
     "radius_pairs",
+    "reduce_segments",
     "roiaware_pool3d",
     "roipoint_pool3d",
     "scatter_points",
+    "scatter_softmax",
     "set_num_threads",
     "sparse_conv",
     "sparse_max_pool",

@@ -70,6 +70,8 @@ def _call_point_operators(points: Array, features: Array, boxes: Array) -> None:
     pointbox.interpolate_points(features, *pointbox.knn(points, queries, 3))
     pointbox.group_points(points, queries, pointbox.knn(points, queries, 16)[0], features)
     pointbox.feature_knn(features[:64], features[:64], 16)
+    near = pointbox.feature_ball_query(features[:64], features[:64], 1.0, 16).indices
+    pointbox.gather_distances(features[:64], features[:64], near)
     pointbox.radius_pairs(points, points[:64], 1.0)
 
 

@@ -419,7 +419,7 @@ WRONG = [
     (BALL, {"radius": np.nan}, ValueError, "got nan"),
     (BALL, {"min_radius": 3}, ValueError, "from 0 to 2, got 3"),
     (BALL, {"k": 0}, ValueError, "at least 1, got 0"),
-    (KNN, {"k": 1025}, ValueError, "at most 1,024, got 1,025.*ball_query"),
+    (KNN, {"k": 0}, ValueError, "`k` must be at least 1"),
     (KNN, {"query_lengths": [1, 2, 3]}, ValueError, r"\(2,\).*got \(3,\)"),
     (GATHER, {"indices": ones(2, 6)}, TypeError, "integers.*float32"),
     (GATHER, {"indices": [0, 1, 2]}, ValueError, r"\(2, \.\.\.\).*got \(3,\)"),

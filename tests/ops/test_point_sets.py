@@ -24,14 +24,18 @@ def test_pairs(ops, kind, size, count, radius):
 
 
 @np.errstate(all="ignore")
-def nearest_rows(rows, queries, k):
+def sums_of_gaps(rows, queries, norm=2):
     squared = np.zeros((len(queries), len(rows)), rows.dtype)
     for theirs, own in zip(rows.T, queries.T, strict=True):
-        squared += (theirs - own[:, None]) ** 2
+        squared += abs(theirs - own[:, None]) ** norm
     squared[~np.isfinite(queries).all(1)] = squared[:, ~np.isfinite(rows).all(1)] = np.nan
-    squared = np.pad(squared, [(0, 0), (0, k)], constant_values=np.nan)
+    return squared
+
+
+def nearest_rows(rows, queries, k, norm=2):
+    squared = np.pad(sums_of_gaps(rows, queries, norm), [(0, 0), (0, k)], constant_values=np.nan)
     order = squared.argsort(1, "stable")[:, :k]
-    gaps = np.sqrt(np.take_along_axis(squared, order, 1))
+    gaps = np.take_along_axis(squared, order, 1) ** (1 / norm)
     return np.where(np.isnan(gaps), -1, order), np.where(np.isnan(gaps), np.inf, gaps)
 
 
@@ -39,19 +43,85 @@ def nearest_rows(rows, queries, k):
     ("size", "count", "width", "k"),
     [(20, 6, 5, 3), large(9, 37, 1, 12), large(700, 70, 64, 20), large(1100, 9, 7, 1024)],
 )
-@pytest.mark.parametrize("kind", ["smooth", large("tied")])
-def test_nearest_by_features(ops, dtype, kind, size, count, width, k):
+@pytest.mark.parametrize(("kind", "norm"), [("smooth", 2), large("tied", 2), ("tied", 1)])
+def test_nearest_by_features(ops, dtype, kind, norm, size, count, width, k):
     values = np.random.default_rng(0).normal(size=(2, size + count, width)).astype(dtype)
     values = values.round() * 0.1 if kind == "tied" else values
     rows, queries = values[:, :size].copy(), values[:, size:].copy()
     rows[0, 1, -1], rows[0, 2, 0], queries[0, 1, -1] = np.inf, np.finfo(dtype).max, -np.inf
     lengths = {"lengths": np.array([size + 1, size - 3]), "query_lengths": np.array([count, 2])}
-    got = ops.feature_knn(rows, queries, k, **lengths)
+    got = ops.feature_knn(rows, queries, k, norm=norm, **lengths)
     rows[1, -3:] = queries[1, 2:] = np.nan
     for b in range(2):
-        indices, distances = nearest_rows(rows[b], queries[b], k)
+        indices, distances = nearest_rows(rows[b], queries[b], k, norm)
         assert_array_equal(got.indices[b], indices)
         assert_allclose(got.distances[b], distances, 2 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("name", ["knn", "feature_knn"])
+@pytest.mark.parametrize("layout", [{}, {"offsets": [0, 1500], "query_offsets": [0, 4]}])
+def test_more_neighbours_than_fit_in_a_gpus_registers(ops, name, layout):
+    points, queries = scan(1500), scan(4, seed=1)
+    got = getattr(ops, name)(points, queries, 1600, **layout)
+    assert_array_equal(got.indices, nearest_rows(points, queries, 1600)[0])
+
+
+def assert_lists(got, hits):
+    """`got` is a `Ball` of the first flags in each row."""
+    for indices, count, row in zip(*got, hits, strict=True):
+        found = np.flatnonzero(row)[: len(indices)].tolist()
+        assert count == len(found)
+        assert indices.tolist() == found + (found[:1] or [-1]) * (len(indices) - count)
+
+
+@pytest.mark.parametrize(
+    ("size", "count", "width", "k"), [(20, 6, 5, 3), large(9, 37, 1, 12), large(700, 70, 9, 150)]
+)
+def test_balls_by_features(ops, dtype, size, count, width, k):
+    values = np.random.default_rng(0).normal(size=(2, size + count, width)).round().astype(dtype)
+    rows, queries = values[:, :size].copy(), values[:, size:].copy()
+    rows[0, 1, -1], queries[0, 1, -1], radius = np.inf, np.nan, width // 2 + 1
+    lengths = {"lengths": np.array([size + 1, size - 3]), "query_lengths": np.array([count, 2])}
+    got = ops.feature_ball_query(rows, queries, radius, k, **lengths)
+    edges = {"offsets": [0, 4, size], "query_offsets": [0, 2, count]}
+    flat = ops.feature_ball_query(rows[0], queries[0], radius, k, **edges)
+    rows[1, -3:] = queries[1, 2:] = np.nan
+    hits = [sums_of_gaps(rows[b], queries[b]) < radius**2 for b in range(2)]
+    for b in range(2):
+        assert_lists([each[b] for each in got], hits[b])
+    assert_lists(flat, hits[0] & ((np.arange(count) < 2)[:, None] == (np.arange(size) < 4)))
+
+
+@pytest.mark.parametrize(("size", "count", "k"), [(40, 5, 3), large(0, 2, 1), large(900, 33, 140)])
+def test_cylinders(ops, dtype, size, count, k):
+    rng = np.random.default_rng(0)
+    points, queries = (rng.uniform(-1, 1, (2, n, 3)).astype(dtype) for n in (size, count))
+    rotations = np.linalg.qr(rng.normal(size=(2, count, 3, 3)))[0].astype(dtype)
+    points[0, :1], queries[0, 1] = np.nan, np.nan
+    lengths = np.array([size, size // 2])
+    got = ops.cylinder_query(points, queries, rotations, 0.7, (-0.2, 0.9), k, lengths=lengths)
+    for b, length in enumerate(lengths):
+        x, y, z = np.einsum("qnc,qca->aqn", points[b, :length] - queries[b, :, None], rotations[b])
+        assert_lists([each[b] for each in got], (np.hypot(y, z) < 0.7) & (x > -0.2) & (x < 0.9))
+
+
+@pytest.mark.needs("torch")
+@pytest.mark.parametrize("norm", [1, 2])
+@pytest.mark.parametrize(("count", "width"), [(5, 3), large(300, 9)])
+def test_distances_and_their_gradients(ops, norm, count, width):
+    rng, torch = np.random.default_rng(0), ops.torch
+    leaves = [ops.array(rng.normal(size=(2, n, width))).requires_grad_() for n in (7, count)]
+    indices = ops.array(rng.integers(-1, 8, (2, count, 4)))
+    upstream, cloud = ops.array(rng.normal(size=indices.shape)), ops.array(np.arange(2))
+    gaps = leaves[0][cloud[:, None, None], indices % 7] - leaves[1][:, :, None]
+    real = (indices >= 0) & (indices < 7)
+    real[1, 3:] = False
+    plain = gaps.abs().pow(norm).sum(3) * real
+    with ops.context():
+        got = pointbox.gather_distances(*leaves, indices, norm=norm, query_lengths=[count, 3])
+        gradients = torch.autograd.grad(got, leaves, upstream)
+    torch.testing.assert_close(got, plain)
+    torch.testing.assert_close(gradients, torch.autograd.grad(plain, leaves, upstream))
 
 
 def test_features_must_have_the_same_columns():

@@ -144,3 +144,61 @@ def test_errors(wrong, error, message):
     given = {"features": np.ones((3, 2)), "indices": [0, 1, 1], "size": 2}
     with pytest.raises(error, match=f"`{next(iter(wrong))}`.*{message}"):
         pointbox.scatter_points(**given | wrong)
+
+
+@every_reduction
+@pytest.mark.needs("torch", "large")
+def test_second_derivatives(ops, reduce):
+    leaf = ops.array(np.random.default_rng(0).normal(size=(6, 2))).requires_grad_()
+
+    def energy(x):
+        scattered = pointbox.scatter_points(x, [2, 0, 2, -1, 2, 0], 3, reduce=reduce)
+        return scattered * pointbox.reduce_segments(x, [0, 2, 2, 6], reduce=reduce)
+
+    with ops.context():
+        assert ops.torch.autograd.gradgradcheck(energy, leaf)
+
+
+@every_reduction
+@pytest.mark.parametrize("edges", [[0, 3, 3, 70, 71], [2, 9, 5, 60], large([0, 1, 900, 1500]), [0]])
+def test_segments(ops, reduce, edges):
+    features, _ = case(max(edges[-1], 71), 1, 5)
+    runs = np.searchsorted(np.maximum.accumulate(edges), np.arange(len(features)), "right") - 1
+    if edges[0] or edges[-1] != len(features):  # only a device's arrays may leave rows out
+        if "numpy" in ops.traits:
+            with pytest.raises(ValueError, match="`offsets` must rise from 0"):
+                ops.reduce_segments(features, edges, reduce=reduce)
+            return
+        edges = np.array(edges)
+    got = ops.reduce_segments(features, edges, reduce=reduce)
+    assert got.shape == (len(edges) - 1, 5)
+    if len(got):
+        assert_allclose(got, expected(features, runs, len(got), reduce)[0], rtol=1e-6)
+
+
+def test_the_rows_of_a_segments_extremes_count_from_the_top(ops):
+    features = np.float32([[1, 5], [1, 7], [4, 0], [3, 0]])
+    got = ops.reduce_segments(features, [0, 2, 2, 4], reduce="min", return_indices=True)
+    assert got.indices.tolist() == [[0, 0], [-1, -1], [3, 2]]
+
+
+@pytest.mark.parametrize("sizes", [(70, 9, 3), large((1500, 5, 70)), large((9, 0, 2))])
+def test_softmax(ops, dtype, sizes):
+    features, indices = case(*sizes, dtype=dtype)
+    features[indices == 2] += 1000
+    wanted = np.zeros(features.shape)
+    for group in range(sizes[1]):
+        own = np.float64(features[indices == group])
+        wanted[indices == group] = np.exp(own - np.logaddexp.reduce(own, 0))
+    got = ops.scatter_softmax(np.stack([features] * 2), np.stack([indices] * 2), sizes[1])
+    assert got.dtype == dtype
+    assert_allclose(got, [wanted] * 2, rtol=1e-5)
+
+
+@pytest.mark.needs("torch", "large")
+def test_the_gradient_of_the_softmax(ops):
+    leaf = ops.array(np.random.default_rng(0).normal(size=(5, 2))).requires_grad_()
+    with ops.context():
+        assert ops.torch.autograd.gradcheck(
+            lambda x: pointbox.scatter_softmax(x, [2, 0, 2, -1, 2], 3), leaf
+        )

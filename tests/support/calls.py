@@ -28,6 +28,17 @@ def arguments(name, size=24, count=6):
         case "feature_knn":
             arrays = {"features": features(2, size, 5), "queries": features(2, count, 5)}
             return {**arrays, "lengths": lengths, "k": 3}
+        case "feature_ball_query":
+            arrays = {"features": features(2, size, 5), "queries": features(2, count, 5)}
+            return {**arrays, "lengths": lengths, "radius": 2.5, "k": 3}
+        case "cylinder_query":
+            arrays = {"points": points, "queries": points[:, :count] + 0.25, "lengths": lengths}
+            arrays["rotations"] = features(2, count, 3, 3)
+            return {**arrays, "radius": 2.0, "heights": (-1.0, 3.0), "k": 3}
+        case "gather_distances":
+            indices = np.arange(6 * count).reshape(2, count, 3) % (size + 1) - 1
+            arrays = {"features": features(2, size, 5), "queries": features(2, count, 5)}
+            return {**arrays, "indices": indices}
         case "chamfer_distance":
             return {"a": points, "b": points[:, :count] + 0.25, "lengths": lengths}
         case "boxes_overlap_bev" | "boxes_iou_bev":
@@ -74,6 +85,9 @@ ONE_FOR_EACH_KERNEL = [
     "furthest_point_sample_with_dist",
     "group_points",
     "feature_knn",
+    "feature_ball_query",
+    "cylinder_query",
+    "gather_distances",
     "chamfer_distance",
 ]
 FUNCTIONS = [*ONE_FOR_EACH_KERNEL, "boxes_overlap_bev", "nms3d", "nms3d_normal"]

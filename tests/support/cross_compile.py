@@ -139,7 +139,25 @@ def pairs(given):
 
 @calls
 def feature_neighbours(given):
-    pointbox.feature_knn(given.boxes, given.boxes, 20, lengths=given.lengths)
+    pointbox.feature_knn(
+        given.boxes, given.boxes, 20, lengths=given.lengths, norm=2 if given.lengths is None else 1
+    )
+    pointbox.feature_ball_query(given.boxes, given.boxes, 1.0, 20, lengths=given.lengths)
+
+
+@calls
+def cylinders(given):
+    rotations = given.points[..., None].expand(-1, -1, 3, 3)
+    pointbox.cylinder_query(
+        given.points, given.points, rotations, 1, (0, 1), 9, lengths=given.lengths
+    )
+
+
+@calls
+def distances(given):
+    leaf, norm = given.boxes.clone().requires_grad_(), 2 if given.lengths is None else 1
+    options = {"norm": norm, "query_lengths": given.lengths}
+    pointbox.gather_distances(leaf, given.boxes, given.boxes.long(), **options).sum().backward()
 
 
 @calls
@@ -191,6 +209,8 @@ def voxels(given):
 def reductions(given):
     leaf, reduce = given.points.clone().requires_grad_(), "max" if given.lengths is None else "mean"
     pointbox.scatter_points(leaf, given.points[..., 0].long(), 9, reduce=reduce).sum().backward()
+    pointbox.reduce_segments(given.points[0], [0, 9, 5000], reduce=reduce)
+    pointbox.scatter_softmax(given.points, given.points[..., 0].long(), 9)
     options = {"reduce": reduce, "lengths": given.lengths}
     pointbox.roiaware_pool3d(given.points, leaf, given.boxes, 2, **options).sum().backward()
 

@@ -49,6 +49,18 @@ DIFFERENTIABLE = {
         [_POINTS[:4], _POINTS[4:6], features(4, 2)],
     ),
     "chamfer": (pointbox.chamfer_distance, [_POINTS[None, :4], _POINTS[None, 4:7]]),
+    "distances": (
+        lambda points, queries: pointbox.gather_distances(points, queries, _INDICES),
+        [features(4, 5), features(2, 5) + 1],
+    ),
+    "segments": (
+        lambda values: pointbox.reduce_segments(values, [0, 3, 3, 4], reduce="mean"),
+        [features(4, 3)],
+    ),
+    "softmax": (
+        lambda values: pointbox.scatter_softmax(values, [2, 0, 2, -1], 3),
+        [features(4, 3)],
+    ),
     "corners": (pointbox.box_corners, [_BOXES]),
 }
 """Functions with gradients, and their float32 arguments."""

@@ -69,6 +69,12 @@ STEPS = {
     "blend": lambda x: pointbox.interpolate_points(x.features, x.indices, x.boxes[..., 3:6]),
     "group": lambda x: pointbox.group_points(x.points, x.boxes, x.indices, x.features, scale=0.5),
     "by_features": lambda x: pointbox.feature_knn(x.features, x.features, 2, lengths=x.lengths),
+    "feature_ball": lambda x: pointbox.feature_ball_query(x.features, x.features, 2.0, 3),
+    "cylinder": lambda x: pointbox.cylinder_query(
+        x.points, x.boxes, x.boxes[..., None, 3:6] * x.boxes[..., 4:, None], 9.0, (-9, 9), 3
+    ),
+    "distances": lambda x: pointbox.gather_distances(x.points, x.boxes[..., :3], x.indices, norm=1),
+    "softmax": lambda x: pointbox.scatter_softmax(x.boxes, x.indices[..., 0] % 3, 3),
     "chamfer": lambda x: pointbox.chamfer_distance(x.points, x.boxes, lengths=x.lengths),
     "first_grown": lambda x: pointbox.points_in_boxes(x.points, x.boxes, margin=0.5),
     "all_grown": lambda x: pointbox.points_in_boxes_all(x.points, x.boxes, lengths=x.lengths),
@@ -111,6 +117,8 @@ def flat_model(*tensors):
         *pointbox.ball_query(x.points, x.boxes, 1.0, 3, **flat),
         *pointbox.knn(x.points, x.boxes, 3, **flat),
         *pointbox.feature_knn(x.features, x.features, 3, **flat),
+        *pointbox.feature_ball_query(x.features, x.features, 2.0, 3, **flat),
+        pointbox.reduce_segments(x.features, edges, reduce="mean"),
         pointbox.radius_pairs(x.points, x.boxes, 1.0, **flat),
         grouping_operation(x.features, x.indices.int(), sizes, sizes // 4),
         pointbox.kernel_map(x.indices[:, :1].expand(-1, 3), (9, 9), 2, batch_size=9).table,

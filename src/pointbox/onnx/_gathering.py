@@ -1,4 +1,4 @@
-"""Gathering, grouping and interpolation."""
+"""Gathering, grouping, interpolation, and distances to given neighbours."""
 
 from collections.abc import Sequence
 
@@ -22,6 +22,19 @@ def blend_rows(features: Array, indices: Array, weights: Array) -> Sequence[Arra
         return loop(at.shape[1], add, xp.full((at.shape[0], rows.shape[1]), 0, rows.dtype))
 
     return each_scene(blend, xp.astype(features, weights.dtype), indices, weights)
+
+
+def measure_distances(
+    features: Array, queries: Array, indices: Array, query_lengths: Array | None, norm: int
+) -> Sequence[Array]:
+    own, paired = queries[:, :, None], within(indices, features.shape[1])[..., None]
+    gaps = own - xp.where(paired, gather_rows(features, indices)[0], own)
+    terms = xp.permute_dims(gaps * gaps if norm == 2 else abs(gaps), (3, 0, 1, 2))
+    distances = xp.cumulative_sum(terms)[-1]  # from left to right
+    if query_lengths is None:
+        return (distances,)
+    real = xp.arange(queries.shape[1]) < query_lengths[:, None]
+    return (xp.where(real[..., None], distances, 0),)
 
 
 def group_rows(

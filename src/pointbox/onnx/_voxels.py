@@ -8,7 +8,7 @@ from .._ops.voxels import spec
 from .._primitives.portable.segments import lexical_order
 from . import _xp as xp
 from ._loops import each_scene
-from ._rows import clouds_of, count_keys, find, ranks, reduce_rows, rising, with_spare, within
+from ._rows import clouds_of, count_keys, find, ranks, read, reduce_rows, rising, with_spare, within
 
 
 def find_voxels(
@@ -90,6 +90,22 @@ def scatter_rows(features: Array, indices: Array, size: int, reduce: str) -> Seq
         return reduced, with_spare(rows, -1)[winners], counts
 
     return each_scene(scatter, features, indices)
+
+
+def reduce_runs(features: Array, offsets: Array, reduce: str) -> Sequence[Array]:
+    height, size = features.shape[0], offsets.shape[0] - 1
+    runs = clouds_of(rising(offsets, height), height)
+    runs = xp.where(runs < size, runs, -1)
+    return *(each[0] for each in scatter_rows(features[None], runs[None], size, reduce)), runs
+
+
+def softmax_rows(features: Array, indices: Array, size: int) -> Sequence[Array]:
+    def of_own_group(values: Array, reduce: str) -> Array:
+        reduced = scatter_rows(values, indices, size, reduce)[0]
+        return each_scene(lambda rows, at: [read(rows, at)], reduced, indices)[0]
+
+    powers = xp.exp(features - of_own_group(features, "max"))
+    return (xp.where(within(indices, size)[..., None], powers / of_own_group(powers, "sum"), 0),)
 
 
 def vote_labels(labels: Array, indices: Array, size: int, ignore: int) -> Sequence[Array]:

@@ -14,7 +14,7 @@ from ._graph import asarray as asarray
 nan, inf, finfo = math.nan, math.inf, np.finfo
 int32, int64, float32, float64 = np.int32, np.int64, np.float32, np.float64
 
-cos, sin, sqrt, floor = map(elementwise, ("Cos", "Sin", "Sqrt", "Floor"))
+cos, sin, sqrt, floor, exp = map(elementwise, ("Cos", "Sin", "Sqrt", "Floor", "Exp"))
 minimum, maximum, isnan = elementwise("Min"), elementwise("Max"), elementwise("IsNaN", bool)
 
 

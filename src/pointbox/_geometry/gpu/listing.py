@@ -58,6 +58,17 @@ def list_first(
 
 
 @triton.jit
+def finish_list(indices, counts, found, k):
+    """Store this program's count. Spare slots repeat the first index, or are -1 without one."""
+    tl.store(counts + tl.program_id(0), found)
+    tl.debug_barrier()
+    leader, step = tl.load(indices, found > 0, -1), tl.arange(0, 128)
+    while found < k:
+        tl.store(indices + found + step, leader, found + step < k)
+        found += 128
+
+
+@triton.jit
 def shift(indices, count, base):
     """Add `base` to a list."""
     done = 0

@@ -1,20 +1,22 @@
-"""Nearest neighbours in feature space on a GPU, by brute force: tiles do not help there.
+"""Neighbours in feature space on a GPU, by brute force: tiles do not help there.
 
 Both arrays are first laid out a column at a time. A warp then takes a few queries, and sums their
 distances from a block of rows, with its lanes along the rows. It keeps each query's k best in
-registers. A matrix product would be quicker, but would not give the exact order.
+registers. A matrix product would be quicker, but would not give the exact order. For a ball, a warp
+takes one query, and lists rows as it meets them.
 """
-
-from typing import Any
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from ..._geometry.gpu.grid import cloud_of
+from ..._geometry.gpu.listing import finish_list
 from ..._primitives.gpu.batches import count_clouds, extent_of, rising
 from ..._runtime.gpu.jit import Kernel, ceil_div, packed, power_of_two
 from ..._runtime.gpu.lanes import INF, anywhere, as_integer, finite, first, nan_like, root
+from ..neighbours.gpu import MOST_NEAREST
+from . import portable
 
 # A warp's queries and rows. More of each share more loads, and need more registers.
 _QUERIES, _ROWS = 8, 128
@@ -27,23 +29,86 @@ def search_features(
     queries: Tensor,
     lengths: Tensor | None,
     query_lengths: Tensor | None,
-    *rest: Any,
+    k: int,
+    norm: int,
+    indices: Tensor,
+    distances: Tensor,
 ) -> None:
-    _launch(features, queries, (packed(lengths), packed(query_lengths), None, None), *rest)
+    if k > MOST_NEAREST:
+        clouds = features.detach(), queries.detach(), lengths, query_lengths
+        portable.search_features(*clouds, k, norm, indices, distances)
+    else:
+        layout = (packed(lengths), packed(query_lengths), None, None)
+        _nearest(features, queries, layout, k, norm, indices, distances)
 
 
 def search_flat_features(
-    features: Tensor, queries: Tensor, offsets: Tensor, query_offsets: Tensor, *rest: Any
+    features: Tensor,
+    queries: Tensor,
+    offsets: Tensor,
+    query_offsets: Tensor,
+    k: int,
+    norm: int,
+    indices: Tensor,
+    distances: Tensor,
+) -> None:
+    if k > MOST_NEAREST:
+        clouds = features.detach(), queries.detach(), offsets, query_offsets
+        portable.search_flat_features(*clouds, k, norm, indices, distances)
+    else:
+        edges = rising(offsets, features.shape[0], query_offsets, queries.shape[0])
+        _nearest(features[None], queries[None], (None, None, *edges), k, norm, indices, distances)
+
+
+def search_feature_ball(
+    features: Tensor,
+    queries: Tensor,
+    lengths: Tensor | None,
+    query_lengths: Tensor | None,
+    radius: float,
+    k: int,
+    indices: Tensor,
+    count: Tensor,
+) -> None:
+    layout = (packed(lengths), packed(query_lengths), None, None)
+    _ball(features, queries, layout, radius, k, indices, count)
+
+
+def search_flat_feature_ball(
+    features: Tensor,
+    queries: Tensor,
+    offsets: Tensor,
+    query_offsets: Tensor,
+    radius: float,
+    k: int,
+    indices: Tensor,
+    count: Tensor,
 ) -> None:
     edges = rising(offsets, features.shape[0], query_offsets, queries.shape[0])
-    _launch(features[None], queries[None], (None, None, *edges), *rest)
+    _ball(features[None], queries[None], (None, None, *edges), radius, k, indices, count)
 
 
-def _launch(
+def _ball(
+    features: Tensor,
+    queries: Tensor,
+    layout: tuple[Tensor | None, ...],
+    radius: float,
+    k: int,
+    indices: Tensor,
+    counts: Tensor,
+) -> None:
+    (batch, size, width), count = features.shape, queries.shape[1]
+    arrays = (indices, counts, _columns(features), _columns(queries), *layout)
+    scalars = (count_clouds(features, layout[2]), size, count, batch, width, k, radius)
+    _list(batch * count, *arrays, *scalars, _ROWS, num_warps=1, enable_fp_fusion=False)
+
+
+def _nearest(
     features: Tensor,
     queries: Tensor,
     layout: tuple[Tensor | None, ...],
     k: int,
+    norm: int,
     indices: Tensor,
     distances: Tensor,
 ) -> None:
@@ -54,7 +119,7 @@ def _launch(
         ceil_div(batch * count, each),
         *(_columns(features), _columns(queries), *layout),
         *(indices, distances, count_clouds(features, layout[2]), size, count, batch, width, k),
-        *(each, _ROWS, slots),
+        *(each, _ROWS, slots, norm),
         num_warps=1,
         enable_fp_fusion=False,
     )
@@ -114,6 +179,7 @@ def _search(
     QUERIES: tl.constexpr,
     ROWS: tl.constexpr,
     SLOTS: tl.constexpr,
+    NORM: tl.constexpr,
 ):
     """A key is a distance's bits. Vacant slots have keys above those, and distinct rows."""
     dtype: tl.constexpr = features.dtype.element_ty
@@ -132,9 +198,9 @@ def _search(
         while done < cloud.length:
             row = done + tl.arange(0, ROWS)[None, :]
             theirs = features + cloud.first + done
-            squared = _squares(theirs, own, batch * size, batch * count, width, QUERIES, ROWS)
-            real = (squared == squared) & (row < cloud.length) & (scenes == scene)[:, None]
-            offers = tl.where(real, as_integer(squared), vacant)
+            sums = _sums(theirs, own, batch * size, batch * count, width, QUERIES, ROWS, NORM)
+            real = (sums == sums) & (row < cloud.length) & (scenes == scene)[:, None]
+            offers = tl.where(real, as_integer(sums), vacant)
             keys, rows = _offer(keys, rows, offers, cloud.base + row, vacant)
             done += ROWS
         scene = first(scenes, scenes > scene, _NONE)
@@ -146,25 +212,73 @@ def _search(
         keys = tl.where(chosen, -1, keys)
         out, wanted = query.to(tl.int64) * k + left, query < batch * count
         tl.store(indices + out, tl.where(key < vacant, last, -1), wanted)
-        tl.store(distances + out, root(tl.minimum(key, vacant - 1).to(dtype, bitcast=True)), wanted)
+        gap = tl.minimum(key, vacant - 1).to(dtype, bitcast=True)
+        tl.store(distances + out, root(gap) if NORM == 2 else gap, wanted)
+
+
+@Kernel
+def _list(
+    indices,
+    counts,
+    features,
+    queries,
+    lengths,
+    query_lengths,
+    offsets,
+    query_offsets,
+    clouds: tl.int32,
+    size: tl.int32,
+    count: tl.int32,
+    batch: tl.int64,
+    width: tl.int32,
+    k: tl.int32,
+    radius: tl.float64,
+    ROWS: tl.constexpr,
+):
+    query, outer = tl.program_id(0), tl.full((), radius, features.dtype.element_ty)
+    scene, _, _, present = cloud_of(query, query_lengths, query_offsets, clouds, count)
+    cloud = extent_of(lengths, offsets, scene.to(tl.int64), size)
+    length = tl.where(present, cloud.length, 0)
+    indices += query.to(tl.int64) * k
+    found, done = 0, 0
+    while (done < length) & (found < k):
+        row, theirs = done + tl.arange(0, ROWS), features + cloud.first + done
+        sums = _sums(theirs, queries + query, batch * size, batch * count, width, 1, ROWS, 2)
+        squared = tl.reshape(sums, (ROWS,))
+        inside = (row < length) & ((squared < outer * outer) | (squared == 0))
+        slot = found + tl.cumsum(inside.to(tl.int32), 0) - 1
+        tl.store(indices + slot, cloud.base + row, inside & (slot < k))
+        found += tl.sum(inside.to(tl.int32), 0)
+        done += ROWS
+    finish_list(indices, counts, tl.minimum(found, k), k)
 
 
 @triton.jit
-def _squares(theirs, own, stride, own_stride, width, QUERIES: tl.constexpr, ROWS: tl.constexpr):
-    squared = tl.zeros((QUERIES, ROWS), own.dtype.element_ty)
+def _sums(
+    theirs,
+    own,
+    stride,
+    own_stride,
+    width,
+    QUERIES: tl.constexpr,
+    ROWS: tl.constexpr,
+    NORM: tl.constexpr,
+):
+    """Sums of squared or absolute differences, between some queries and a block of rows."""
+    sums = tl.zeros((QUERIES, ROWS), own.dtype.element_ty)
     row, query, done = tl.arange(0, ROWS)[None, :], tl.arange(0, QUERIES)[:, None], 0
     while done + 4 <= width:
         for _ in tl.static_range(4):
             gap = tl.load(theirs + row) - tl.load(own + query)
-            squared += gap * gap
+            sums += gap * gap if NORM == 2 else tl.abs(gap)
             theirs, own = theirs + stride, own + own_stride
         done += 4
     while done < width:
         rest = tl.load(theirs + row) - tl.load(own + query)
-        squared += rest * rest
+        sums += rest * rest if NORM == 2 else tl.abs(rest)
         theirs, own = theirs + stride, own + own_stride
         done += 1
-    return squared
+    return sums
 
 
 @triton.jit

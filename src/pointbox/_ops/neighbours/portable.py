@@ -21,16 +21,35 @@ def search_ball(
     indices: Array,
     count: Array,
 ) -> None:
-    xp, device = namespace(points), device_of(points)
-    if points.shape[1] == 0:
-        indices[...], count[...] = -1, 0
-        return
-    slots = xp.arange(k, device=device)
-    for chunk, squared in squared_distances(points, queries, lengths, query_lengths, k):
-        hits = in_shell(squared, radius, min_radius)
-        first, total = first_hits(xp, hits, k), xp.count_nonzero(hits, axis=-1)
-        indices[chunk] = xp.where(slots < total[..., None], first, first[..., :1])
-        count[chunk] = xp.where(total < k, total, k)
+    clouds = (points[..., :3], queries[..., :3], lengths, query_lengths)
+    search_shell(*clouds, radius, k, indices, count, min_radius)
+
+
+def search_shell(
+    points: Array,
+    queries: Array,
+    lengths: Array | None,
+    query_lengths: Array | None,
+    radius: float,
+    k: int,
+    indices: Array,
+    count: Array,
+    min_radius: float = 0.0,
+) -> None:
+    """The first neighbours between two radii, in all columns."""
+    width = points.shape[2]
+    for chunk, squared in squared_distances(points, queries, lengths, query_lengths, k, width):
+        indices[chunk], count[chunk] = list_hits(in_shell(squared, radius, min_radius), k)
+
+
+def list_hits(hits: Array, k: int) -> tuple[Array, Array]:
+    """The indices and counts of a `Ball`, from flags along the last axis."""
+    if hits.shape[-1] == 0:
+        return -1, 0
+    xp = namespace(hits)
+    first, total = first_hits(xp, hits, k), xp.count_nonzero(hits, axis=-1)
+    slots = xp.arange(k, device=device_of(hits))
+    return xp.where(slots < total[..., None], first, first[..., :1]), xp.where(total < k, total, k)
 
 
 def search_nearest(
@@ -42,7 +61,8 @@ def search_nearest(
     indices: Array,
     distances: Array,
 ) -> None:
-    search_columns(points[..., :3], queries[..., :3], lengths, query_lengths, k, indices, distances)
+    clouds = (points[..., :3], queries[..., :3], lengths, query_lengths)
+    search_columns(*clouds, k, 2, indices, distances)
 
 
 def search_flat(
@@ -72,6 +92,7 @@ def search_columns(
     lengths: Array | None,
     query_lengths: Array | None,
     k: int,
+    norm: int,
     indices: Array,
     distances: Array,
 ) -> None:
@@ -79,22 +100,24 @@ def search_columns(
     xp = namespace(points)
     found, width = min(k, points.shape[1]), points.shape[2]
     indices[..., found:], distances[..., found:] = -1, xp.inf
-    for chunk, squared in squared_distances(points, queries, lengths, query_lengths, k, width):
-        order = xp.argsort(squared, axis=-1, stable=True)[..., :found]  # NaN comes last
-        squared = xp.take_along_axis(squared, order, axis=-1)
-        indices[chunk][..., :found] = xp.where(xp.isnan(squared), -1, order)
-        distances[chunk][..., :found] = xp.where(xp.isnan(squared), xp.inf, xp.sqrt(squared))
+    for chunk, sums in squared_distances(points, queries, lengths, query_lengths, k, width, norm):
+        order = xp.argsort(sums, axis=-1, stable=True)[..., :found]  # NaN comes last
+        sums = xp.take_along_axis(sums, order, axis=-1)
+        indices[chunk][..., :found] = xp.where(xp.isnan(sums), -1, order)
+        gaps = xp.sqrt(sums) if norm == 2 else sums
+        distances[chunk][..., :found] = xp.where(xp.isnan(sums), xp.inf, gaps)
+
+
+def scalar_like(like: Array, value: float) -> Array:
+    """A number in an array's type and on its device. It is infinite if it is too large."""
+    xp = namespace(like)
+    value = value if abs(value) <= float(xp.finfo(like.dtype).max) else value * xp.inf
+    return xp.full((), value, dtype=like.dtype, device=device_of(like))
 
 
 def in_shell(squared: Array, radius: float, min_radius: float) -> Array:
     """Which squared distances count for a ball."""
-    xp, dtype = namespace(squared), squared.dtype
-    outer, inner = (
-        xp.full(
-            (), r if r <= xp.finfo(dtype).max else xp.inf, dtype=dtype, device=device_of(squared)
-        )
-        for r in (radius, min_radius)
-    )
+    outer, inner = scalar_like(squared, radius), scalar_like(squared, min_radius)
     return ((squared >= inner * inner) & (squared < outer * outer)) | (squared == 0)
 
 
@@ -105,8 +128,12 @@ def squared_distances(
     query_lengths: Array | None,
     k: int,
     width: int = 3,
+    norm: int = 2,
 ) -> Iterator[tuple[tuple[slice, ...], Array]]:
-    """Chunks of the queries, each with its distances from all points: NaN if either is unusable."""
+    """Chunks of the queries, each with its distances from all points: NaN if either is unusable.
+
+    With a `norm` of 1 they are sums of absolute differences.
+    """
     xp = namespace(points)
     usable = _usable(points[..., :width], lengths)
     usable_queries = _usable(queries[..., :width], query_lengths)
@@ -114,7 +141,8 @@ def squared_distances(
         clouds = chunk[0]
         gaps = (points[clouds, None, :, i] - queries[chunk][..., i, None] for i in range(width))
         paired = usable[clouds, None] & usable_queries[chunk][..., None]
-        yield chunk, xp.where(paired, sum(gap * gap for gap in gaps), xp.nan)  # from left to right
+        terms = (gap * gap if norm == 2 else xp.abs(gap) for gap in gaps)
+        yield chunk, xp.where(paired, sum(terms), xp.nan)  # from left to right
 
 
 def _usable(points: Array, lengths: Array | None) -> Array:

@@ -9,8 +9,6 @@ from ..._core.dispatch import planned
 from ..._core.operator import Array, Operator, Result
 from ..._core.typing import ArrayT, Generic, Input, NamedTuple
 
-_MAX_NEAREST = 1024  # kernels keep a query's best candidates in registers
-
 
 class Ball(NamedTuple, Generic[ArrayT]):
     """The points around each query, and how many of them are distinct."""
@@ -98,7 +96,7 @@ def knn(
     Args:
         points: ``(B, N, 3)`` or ``(N, 3)``. Further columns are ignored.
         queries: ``(B, Q, 3)``. Further columns are ignored.
-        k: Neighbours for each query, from 1 to 1,024. It may be above ``N``.
+        k: Neighbours for each query, at least 1. It may be above ``N``.
         lengths: ``(B,)``. Cloud b is its first ``lengths[b]`` points.
         query_lengths: ``(B,)``. Likewise for the queries.
         offsets: ``(B + 1,)``. Cloud b is ``points[offsets[b] : offsets[b + 1]]``. The arrays and
@@ -118,19 +116,8 @@ def knn(
     arrays = call.geometry(call.points("points", points), call.points("queries", queries))
     clouds = (*arrays, *layouts(call, arrays, (lengths, query_lengths), (offsets, query_offsets)))
     operator = search_flat_nearest if call.flat else search_nearest
-    k = nearest_count(k)
-    return Nearest(*call.run(operator, *clouds, k))
-
-
-def nearest_count(k: int) -> int:
-    """Check a number of nearest neighbours."""
     k = checks.integer("k", k, 1)
-    if k > _MAX_NEAREST:
-        raise ValueError(
-            f"`k` must be at most {_MAX_NEAREST:,}, got {k:,}. For larger neighbourhoods use "
-            f"`pointbox.ball_query`, which has no such limit."
-        )
-    return k
+    return Nearest(*call.run(operator, *clouds, k))
 
 
 def layouts(

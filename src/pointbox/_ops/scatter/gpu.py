@@ -14,7 +14,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._primitives.gpu.reduce import combine
-from ..._primitives.gpu.segments import segments
+from ..._primitives.gpu.segments import Segments, segments
 from ..._runtime.gpu.jit import Kernel, ceil_div
 from ..._runtime.gpu.lanes import INF, anywhere, divide
 
@@ -37,8 +37,20 @@ def scatter_rows(
     winners: Tensor,
     counts: Tensor,
 ) -> None:
-    batch, height, channels = features.shape
-    order, keys, starts = segments(indices, size)
+    reduce_groups(features, segments(indices, size), size, reduce, reduced, winners, counts)
+
+
+def reduce_groups(
+    features: Tensor,
+    grouped: Segments,
+    size: int,
+    reduce: str,
+    reduced: Tensor,
+    winners: Tensor,
+    counts: Tensor,
+) -> None:
+    """`scatter_rows` for rows that are already grouped."""
+    (batch, height, channels), (order, keys, starts) = features.shape, grouped
     groups, runs, columns = batch * size, ceil_div(batch * height, _RUN), _columns(channels)
     rows, extremes = _TILE // columns, winners if reduce in ("max", "min") else None
     _count(

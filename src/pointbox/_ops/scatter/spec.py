@@ -79,9 +79,7 @@ def scatter_points(
     check_rows(call, "features", features, size)
     indices = call.integers("indices", indices, "N")
     call.same_rows("indices", indices, "features", features)
-    reduce = checks.choice("reduce", reduce, ("sum", "mean", "max", "min"))
-    if checks.flag("return_indices", return_indices) and reduce not in ("max", "min"):
-        raise ValueError(f"`return_indices` needs `reduce` to be 'max' or 'min', got {reduce!r}.")
+    check_reduction(reduce, return_indices)
     if reduce == "mean" or "float" in call.framework.dtype(features):
         features = call.exact(features)
         features = call.cast(features, call.promoted(features))
@@ -108,6 +106,13 @@ def _scatter_integers(
     if sign:
         reduced = reduced + call.cast(winners >= 0, wide) * sign
     return call.cast(reduced, given), winners
+
+
+def check_reduction(reduce: str, return_indices: bool) -> None:
+    """Check the name of a reduction, and that it has indices if they are asked for."""
+    checks.choice("reduce", reduce, ("sum", "mean", "max", "min"))
+    if checks.flag("return_indices", return_indices) and reduce not in ("max", "min"):
+        raise ValueError(f"`return_indices` needs `reduce` to be 'max' or 'min', got {reduce!r}.")
 
 
 def check_rows(call: Call, name: str, rows: Array, size: int) -> None:
@@ -152,3 +157,14 @@ def _gradient(backward: Backward) -> Sequence[Array]:
     return backward.run(
         scatter_rows_backward, backward.upstream[0], indices, winners, counts, reduce
     )
+
+
+@scatter_rows_backward.differentiate
+def _second_gradient(backward: Backward) -> Sequence[Array]:
+    """The gradient is linear in `upstream`, so its own gradient is the same reduction again."""
+    upstream, indices, winners, counts, reduce = backward.arguments
+    rows = backward.upstream[0]
+    if reduce in ("max", "min"):
+        (won,) = backward.run(scatter_rows_backward, upstream**0, indices, winners, counts, reduce)
+        rows, reduce = rows * won, "sum"
+    return backward.run(scatter_rows, rows, indices, upstream.shape[1], reduce)[:1]

@@ -19,7 +19,8 @@ def edges_of(offsets: Array | None, size: int) -> Array:
     """The offsets in NumPy, made to rise within `size`. None stands for one cloud."""
     if offsets is None:
         return np.array([0, size])
-    return np.maximum.accumulate(np.clip(offsets.tolist(), 0, size))
+    on_host = offsets if isinstance(offsets, np.ndarray) else offsets.tolist()
+    return np.maximum.accumulate(np.clip(on_host, 0, size))
 
 
 def similar(*sizes: Array) -> list[Array]:

@@ -13,12 +13,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ...._geometry.gpu.listing import list_first, shift, walk
+from ...._geometry.gpu.listing import finish_list, list_first, shift, walk
 from ...._geometry.gpu.points import load_points, squared
 from ...._geometry.gpu.tiles import gap, load_bounds, load_tile, make_tiles, tree_of
 from ...._primitives.gpu.batches import extent_of
 from ...._runtime.gpu.jit import Kernel, power_of_two
 from ...._runtime.gpu.lanes import INF, as_integer, first, root
+from .. import portable
 from .probe import probe
 from .queries import Clouds, flat, holds, in_ball, load_query, meets, padded
 from .sweep import suits_sweep, sweep
@@ -26,6 +27,7 @@ from .sweep import suits_sweep, sweep
 # Sorting into tiles takes as long as comparing this many pairs, or as one warp takes to walk this
 # many points.
 _FEW_PAIRS, _FEW_POINTS = 2**27, 8192
+MOST_NEAREST = 1024  # more do not fit in registers, so array code sorts all the distances
 _LARGE_BALL = 256  # more points than this are collected in index order, not kept in registers
 _NONE = tl.constexpr(2**31 - 1)  # above every index
 
@@ -68,13 +70,27 @@ def search_nearest(
     indices: Tensor,
     distances: Tensor,
 ) -> None:
-    _nearest(padded(points, queries, lengths, query_lengths), k, indices, distances)
+    if k > MOST_NEAREST:
+        clouds = points.detach(), queries.detach(), lengths, query_lengths
+        portable.search_nearest(*clouds, k, indices, distances)
+    else:
+        _nearest(padded(points, queries, lengths, query_lengths), k, indices, distances)
 
 
 def search_flat_nearest(
-    points: Tensor, queries: Tensor, offsets: Tensor, query_offsets: Tensor, *rest: Any
+    points: Tensor,
+    queries: Tensor,
+    offsets: Tensor,
+    query_offsets: Tensor,
+    k: int,
+    indices: Tensor,
+    distances: Tensor,
 ) -> None:
-    _nearest(flat(points, queries, offsets, query_offsets), *rest)
+    if k > MOST_NEAREST:
+        clouds = points.detach(), queries.detach(), offsets, query_offsets
+        portable.search_flat_nearest(*clouds, k, indices, distances)
+    else:
+        _nearest(flat(points, queries, offsets, query_offsets), k, indices, distances)
 
 
 def _ball(
@@ -157,17 +173,7 @@ def _list_ball(
     if offsets is not None:
         tl.debug_barrier()
         shift(indices, found, cloud.base)
-    _finish_list(indices, counts, found, k)
-
-
-@triton.jit
-def _finish_list(indices, counts, found, k):
-    tl.store(counts + tl.program_id(0), found)
-    tl.debug_barrier()
-    leader, step = tl.load(indices, found > 0, -1), tl.arange(0, 128)
-    while found < k:
-        tl.store(indices + found + step, leader, found + step < k)
-        found += 128
+    finish_list(indices, counts, found, k)
 
 
 @Kernel
@@ -206,7 +212,7 @@ def _search(
         if tl.load(tiled + scene) == 0:
             own, length = indices + program.to(tl.int64) * k, tl.where(real, cloud.length, 0)
             listed = walk(query, points + cloud.first * width, length, width, own, k, holds)
-            _finish_list(own, extras, listed, k)
+            finish_list(own, extras, listed, k)
             return
     # A key is an index or a distance's bits. Vacant slots have distinct keys above all those.
     slot = tl.arange(0, SLOTS)

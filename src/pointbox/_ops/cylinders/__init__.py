@@ -1,0 +1,1 @@
+"""The points in an oriented cylinder around each query."""

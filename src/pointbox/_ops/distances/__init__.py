@@ -1,0 +1,1 @@
+"""Distances from queries to given neighbours, with gradients."""

@@ -1,0 +1,1 @@
+"""Reducing runs of rows, such as the clouds of a flat batch."""

@@ -1,0 +1,1 @@
+"""The softmax over the rows that share an index."""
