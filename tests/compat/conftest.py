@@ -1,12 +1,15 @@
-"""Made-up clients, in a folder and a process of their own."""
+"""Made-up clients, in a folder and a process of their own, and the devices of the drop-ins."""
 
 import os
 import subprocess
 import sys
 import textwrap
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import pytest
+from backends import BACKENDS, require
 
 import pointbox
 
@@ -33,3 +36,15 @@ def python(tmp_path, write):
         return (done.stderr if status else done.stdout).strip()
 
     return python
+
+
+@pytest.fixture(params=["cpu", *(name for name in ("cuda", "interpreter") if name in BACKENDS)])
+def tensor(request):
+    """Makes tensors. In the interpreter, the drop-ins' conversions run their GPU kernels too."""
+    torch = require("torch")
+    if request.param != "interpreter":
+        yield partial(torch.tensor, device=request.param)
+        return
+    BACKENDS["interpreter"].prepare()
+    with BACKENDS["interpreter"].context(), mock.patch("pointbox.compat._shared.copies.RECORDER"):
+        yield torch.tensor

@@ -9,7 +9,9 @@ from backends import require
 
 torch = require("torch")
 
-from pointbox.compat._openpcdet.extension import batch, iou3d_nms, membership, stack  # noqa: E402
+from pointbox.compat._openpcdet.extension import ioubev_nms, membership, stack  # noqa: E402
+from pointbox.compat._shared import iou3d_nms  # noqa: E402
+from pointbox.compat._shared import pointnet_buffers as batch  # noqa: E402
 
 
 @pytest.fixture(params=["cpu", *["cuda"] * torch.cuda.is_available()])
@@ -114,3 +116,12 @@ def test_sides_have_a_margin_but_top_and_bottom_have_none(fills):
     rows = np.tile(points[[0, 1, 2, 0]], 2)
     arguments = points[None], boxes[None], points[None]
     fills(membership.forward, arguments, [[rows * 0, rows]], [[1, 0]])
+
+
+def test_dsvts_boxes_are_corners_that_turn_clockwise():
+    slanted, square = [-2, -0.1, 2, 0.1, np.pi / 4], [0.5, -1.5, 1.5, -0.5, 0]
+    boxes, areas = torch.tensor([slanted, square, [0.5, 0.5, 1.5, 1.5, 0]]), torch.zeros(1, 2)
+    ioubev_nms.boxes_overlap_bev_gpu(boxes[:1], boxes[1:], areas)
+    assert areas[0].tolist() == pytest.approx([0.2 * (2 - 0.5**0.5) - 0.01, 0], abs=1e-5)
+    keep = torch.zeros(3, dtype=torch.int64)
+    assert keep[: ioubev_nms.nms_gpu(boxes, keep, 0.1, None)].tolist() == [0, 2]

@@ -124,3 +124,28 @@ def test_naming_comes_too_late_only_after_something_else_was_chosen(python, inst
     install()
     assert "too late to activate 'toy'" in python("-c", late.format("toy_box"), status=1)
     python("-c", f"{REGISTER}import toy_box; activate('user')")
+
+
+def test_a_folder_of_the_same_name_keeps_its_files(served, write):
+    write("toy_box/own.py", "value = 7")
+    script = "import toy_box.own, toy_box.utils; print(toy_box.own.value, toy_box.utils.floor(2.5))"
+    assert served(None, script) == ["7", "2"]
+
+
+def test_of_a_partial_package_only_the_compiled_module_is_served(served, install, write):
+    write(
+        "toy_hooks.py",
+        """
+        from pointbox.compat._activation.importing import Hooks, Package, copy_from
+        compiled = {"toy_box._C": copy_from("math", "floor")}
+        package = Package("toy_box", "2", compiled, partial=True)
+        HOOKS = Hooks(packages=[package], extensions=compiled)
+        """,
+    )
+    script = "import toy_box._C; print(toy_box.__version__, toy_box._C.floor(2.5))"
+    assert served(None, script) == ["2", "2"]
+    install()
+    assert served(None, script) == ["1.0", "2"]
+    write("toy_box/_C.py", "floor = lambda value: 'compiled'")
+    assert served(None, script) == ["1.0", "compiled"]
+    assert served("toy", script) == ["1.0", "2"]

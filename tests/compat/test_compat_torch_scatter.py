@@ -93,6 +93,76 @@ def test_segment_csr(put, reduce, dtype):
         assert named[1].tolist() == places[0].tolist()
 
 
+@pytest.mark.parametrize("reduce", ["sum", "mean", "min", "max"])
+def test_segment_coo_and_the_gathers_that_undo_it(put, reduce):
+    src = np.random.default_rng(0).normal(size=(2, 5, 3))
+    index, indptr = [[0, 0, 2, 2, 2], [0, 1, 1, 1, 2]], [[0, 2, 2, 5], [0, 1, 4, 5]]
+    values, _ = expected(src, np.dstack([index] * 3), 1, 3, reduce)
+    got = ops.segment_coo(put(src), put(index), reduce=reduce)
+    assert_allclose(got.cpu(), values)
+    spread = np.take_along_axis(values, np.dstack([index] * 3), 1)
+    assert_allclose(ops.gather_coo(got, put(index)).cpu(), spread)
+    assert_allclose(ops.gather_csr(got, put(indptr)).cpu(), spread)
+    assert_allclose(ops.gather_csr(got[0], put(indptr[0])).cpu(), spread[0])
+
+
+def test_composites(put):
+    src, index = put(np.random.default_rng(0).normal(size=(2, 6)) * 99), put([3, 0, 3, 3, 0, 2])
+    softmax, logarithms = ops.scatter_softmax(src, index), ops.scatter_log_softmax(src, index)
+    sums, spreads = ops.scatter_logsumexp(src, index), ops.scatter_std(src, index)
+    for group in (0, 3):
+        own = src[:, index == group]
+        torch.testing.assert_close(softmax[:, index == group], own.softmax(1))
+        torch.testing.assert_close(logarithms[:, index == group], own.log_softmax(1))
+        torch.testing.assert_close(sums[:, group], own.logsumexp(1))
+        divisor = own.shape[1] - 1
+        torch.testing.assert_close(spreads[:, group] ** 2, own.var(1) * divisor / (divisor + 1e-6))
+    assert sums[:, 1].tolist() == spreads[:, 1].tolist() == spreads[:, 2].tolist() == [0, 0]
+    with pytest.raises(ValueError, match="`src` must hold floats"):
+        ops.scatter_softmax(index, index)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda src, index, indptr: ops.scatter_add(src, index, 0),
+        lambda src, index, indptr: ops.scatter_mean(src.T, index, out=src[:3].T.clone()),
+        lambda src, index, indptr: ops.gather_csr(ops.segment_mean_csr(src, indptr), indptr),
+        lambda src, index, indptr: ops.scatter_softmax(src, index, 0),
+        lambda src, index, indptr: ops.scatter_logsumexp(src, index, 0),
+    ],
+)
+def test_first_and_second_derivatives(put, function):
+    src = put(np.random.default_rng(0).normal(size=(4, 2)), requires_grad=True)
+    function = partial(function, index=put([2, 0, 2, 2]), indptr=put([0, 1, 1, 4]))
+    assert torch.autograd.gradcheck(function, src, nondet_tol=1e-9)
+    assert torch.autograd.gradgradcheck(function, src, nondet_tol=1e-9)
+
+
+def test_calls_with_a_known_size_export():
+    class Pooling(torch.nn.Module):
+        def forward(self, src, index, indptr):
+            return (
+                ops.scatter_mean(src, index, dim=0, dim_size=4),
+                ops.scatter_max(src.T, index, dim_size=4)[1],
+                ops.scatter_softmax(src, index, 0, 4),
+                ops.segment_csr(src, indptr, reduce="max"),
+            )
+
+    def inputs(size):
+        return torch.rand(size, 2), torch.arange(size) % 4, torch.tensor([0, 2, size])
+
+    rows = {0: torch.export.Dim.DYNAMIC}
+    program = torch.export.export(Pooling(), inputs(9), dynamic_shapes=(rows, rows, None))
+    given = inputs(14)
+    torch.testing.assert_close(program.module()(*given), Pooling()(*given))
+
+
+def test_wrong_offsets_are_named():
+    with pytest.raises(ValueError, match="`indptr` must rise within 0 to 3"):
+        ops.segment_csr(torch.ones(3), torch.tensor([0, 2, 4]))
+
+
 @pytest.mark.parametrize("name", ["torch_scatter", "openpcdet"])
 def test_activation_supplies_the_package(name):
     python(f"""
@@ -100,4 +170,7 @@ def test_activation_supplies_the_package(name):
         pointbox.compat.activate({name!r})
         import torch, torch_scatter
         assert torch_scatter.scatter_mean(torch.tensor([2, 4]), torch.tensor([0, 0])).item() == 3
+        from torch_scatter.scatter import scatter
+        from torch_scatter.composite import scatter_std
+        assert torch_scatter.scatter is scatter
     """)

@@ -25,6 +25,9 @@ import pointbox
 from pointbox._runtime.gpu.jit import Kernel
 from pointbox.compat import mmcv as drop_ins
 from pointbox.compat import spconv
+from pointbox.compat._pointnet2_ops import ops as pointnet2_ops
+from pointbox.compat._pointops import ops as pointops
+from pointbox.compat._pytorch3d import ops as pytorch3d
 
 TARGETS = {
     "sm_70": GPUTarget("cuda", 70, 32),
@@ -186,6 +189,11 @@ def gathering(given):
 def copies(given):
     with mock.patch("pointbox.compat._shared.copies.RECORDER"):
         drop_ins.furthest_point_sample(given.points[:, :1000], 10)
+        pointnet2_ops.furthest_point_sample(given.points[:, :1000], 10)
+        cloud = given.points[0], torch.tensor([5000])
+        pointops.knn_query(32, *cloud)
+        pointops.nearest(*cloud, *cloud, 32, None, True)
+        pytorch3d.ball_query(given.points, given.points, K=32)
 
 
 @calls

@@ -77,10 +77,12 @@ def run(operator: Operator, *arguments: Any) -> Sequence[Array]:
     def forward(*tensors: Array) -> Any:
         given = _with_tensors(arguments, tensors)
         results = _compute(mode, operator, *given)
+        # A traced function would otherwise differentiate the kernel itself, for a saved result.
+        kept = [tf.stop_gradient(r) if at in operator.saves else r for at, r in enumerate(results)]
 
         def backward(*upstream: Array) -> list[Array | None]:
             run, wanted = partial(_compute_gradient, mode), [*map(tf.is_tensor, given)]
-            gradients = differentiate(Backward(run, upstream, given, results, wanted))
+            gradients = differentiate(Backward(run, upstream, given, kept, wanted))
             padded = [*gradients, *[None] * (len(given) - len(gradients))]
             return [each for each, value in zip(padded, given, strict=True) if tf.is_tensor(value)]
 

@@ -71,7 +71,7 @@ def measure_distances_backward(
     of_queries: Tensor,
 ) -> None:
     if torch.are_deterministic_algorithms_enabled():
-        floats = (each.detach() for each in (upstream, features, queries))
+        floats = upstream.detach(), features.detach(), queries.detach()
         portable.measure_distances_backward(
             *floats, indices, query_lengths, norm, of_features, of_queries
         )

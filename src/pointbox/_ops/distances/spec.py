@@ -1,6 +1,7 @@
 """Distances to given neighbours: the public function, its operator and its gradient."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from ..._core.call import Call
 from ..._core.dispatch import planned
@@ -39,13 +40,25 @@ def gather_distances(
         [[1.0, 25.0, 0.0]]
     """
     call = Call()
+    arguments = check_pairs(call, features, queries, indices, query_lengths, norm)
+    return call.run(measure_distances, *arguments)[0]
+
+
+def check_pairs(
+    call: Call,
+    features: Array,
+    queries: Array,
+    indices: Array,
+    query_lengths: Array | None,
+    norm: int,
+) -> tuple[Any, ...]:
+    """The arguments of `measure_distances`."""
     arrays = call.array("features", features, "NC"), call.array("queries", queries, "QC")
     check_columns(call, *arrays)
     indices = call.integers("indices", indices, "Qk")
     call.same_rows("indices", indices, "queries", arrays[1])
     query_lengths = call.lengths("query_lengths", query_lengths)
-    arguments = (*call.geometry(*arrays), indices, query_lengths, check_norm(norm))
-    return call.run(measure_distances, *arguments)[0]
+    return *call.geometry(*arrays), indices, query_lengths, check_norm(norm)
 
 
 @Operator

@@ -93,6 +93,11 @@ def _gather_gradient(backward: Backward) -> Sequence[Array]:
     return backward.run(gather_rows_backward, backward.upstream[0], indices, features)
 
 
+@gather_rows_backward.differentiate
+def _second_gather_gradient(backward: Backward) -> Sequence[Array]:
+    return backward.run(gather_rows, backward.upstream[0], backward.arguments[1])
+
+
 @Operator
 def blend_rows(features: Array, indices: Array, weights: Array) -> tuple[Result]:
     """Sums in order of k, in the type of `weights`. `features` may have a narrower float type."""

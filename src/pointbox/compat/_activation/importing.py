@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 from .packages import Hook, Metadata, Package
 from .yielding import keeps_compiled
 
-__all__ = ["Hook", "Hooks", "Package", "call_from", "copy_from", "missing"]
+__all__ = ["Hook", "Hooks", "Package", "call_from", "copy_from", "missing", "refusing", "several"]
 
 _COMPAT = "pointbox.compat"
 
@@ -33,6 +33,7 @@ class Hooks(MetaPathFinder):
         stand_ins: Each fills a new module in place of a compiled one, which need not exist. Names
             that it leaves out come from the compiled module, or else raise when they are called.
             The new module's ``_compiled`` is the compiled one, or None.
+        extensions: As `stand_ins`, but a compiled module that is installed stays unless `named`.
         replacements: Each fills a new module in place of one of the client's own, which is never
             run. They serve even where the GPU kernels cannot, so they must need none.
         packages: Each is supplied where it is missing, and replaces an installed one if `named`.
@@ -43,6 +44,7 @@ class Hooks(MetaPathFinder):
 
     patches: Mapping[str, Hook] = field(default_factory=dict)
     stand_ins: Mapping[str, Hook] = field(default_factory=dict)
+    extensions: Mapping[str, Hook] = field(default_factory=dict)
     replacements: Mapping[str, Hook] = field(default_factory=dict)
     packages: Sequence[Package] = ()
     needs: Sequence[str] = ()
@@ -53,14 +55,17 @@ class Hooks(MetaPathFinder):
     def modules(self) -> list[str]:
         """Every module whose import these hooks may change."""
         whole = [name for package in self.packages for name in (package.name, *package.hidden_from)]
-        return [*self.patches, *self.stand_ins, *self.replacements, *whole]
+        return [*self.patches, *self.stand_ins, *self.extensions, *self.replacements, *whole]
 
     def missed(self, named: bool) -> list[str]:
         """The modules that have been imported, and that activating would have changed."""
         patches = self.patches if named or not self.packages else {}  # they go with the package
         names = [] if self in sys.meta_path else [*patches, *self.stand_ins, *self.replacements]
         for package in self.packages if named and not self.named else ():
-            names += [*package.hidden_from, *([] if _is_supplied(package) else [package.name])]
+            stays = package.partial or _is_supplied(package)
+            names += [*package.hidden_from, *([] if stays else [package.name])]
+        if named and not self.named:
+            names += [name for name in self.extensions if not _is_ours(name)]
         return [name for name in names if sys.modules.get(name)]
 
     def find_spec(
@@ -68,12 +73,16 @@ class Hooks(MetaPathFinder):
     ) -> ModuleSpec | None:
         for package in self.packages:
             if name == package.name:
-                return package.spec(name) if self._supplies(package) else None
-            if name.startswith(f"{package.name}.") and _is_supplied(package):
-                return package.spec(name)
-        if name in self.stand_ins:
-            loader = _StandIn(self._original(name, path), self._stand_in, self.remedy)
-            return ModuleSpec(name, loader, origin="pointbox")
+                return package.root(self._original(name)) if self._supplies(package) else None
+            if _is_supplied(package) and (supplied := package.spec(name)):
+                return supplied
+        if name in self.stand_ins or name in self.extensions:
+            compiled = self._original(name, path)
+            if compiled and name in self.extensions and not self.named:
+                return compiled
+            return ModuleSpec(
+                name, _StandIn(compiled, self._stand_in, self.remedy), origin="pointbox"
+            )
         if name in self.replacements:
             return ModuleSpec(name, _Replacement(self.replacements[name]), origin="pointbox")
         hidden = [p.name for p in self.packages if name in p.hidden_from and self._hides(p)]
@@ -98,7 +107,7 @@ class Hooks(MetaPathFinder):
         # A folder of that name with no `__init__.py`, such as a clone, has no loader.
         if original is None or original.loader in (None, package):
             return True
-        return self.named and not self._yield()
+        return self.named and not package.partial and not self._yield()
 
     def _yield(self) -> bool:
         """The client has working kernels of its own. Says whether they stay in use."""
@@ -108,7 +117,7 @@ class Hooks(MetaPathFinder):
     def _stand_in(self, module: ModuleType) -> None:
         functions = vars(module._compiled).values() if module._compiled else ()
         if not (any(map(callable, functions)) and self._yield()):
-            self.stand_ins[module.__name__](module)
+            {**self.stand_ins, **self.extensions}[module.__name__](module)
 
     def _hides(self, package: Package) -> bool:
         return not self.named and self._supplies(package)
@@ -122,6 +131,10 @@ class Hooks(MetaPathFinder):
 
 def _is_supplied(package: Package) -> bool:
     return getattr(sys.modules.get(package.name), "__loader__", None) is package
+
+
+def _is_ours(name: str) -> bool:
+    return getattr(getattr(sys.modules.get(name), "__spec__", None), "origin", None) == "pointbox"
 
 
 @contextmanager
@@ -207,6 +220,23 @@ def copy_from(source: str, *names: str) -> Hook:
 def call_from(source: str, name: str) -> Hook:
     """The hook `name` in a module of `pointbox.compat`, which is imported only when it runs."""
     return lambda module: getattr(import_module(source, _COMPAT), name)(module)
+
+
+def several(*hooks: Hook) -> Hook:
+    """A hook that runs each of `hooks`."""
+
+    def hook(module: ModuleType) -> None:
+        for each in hooks:
+            each(module)
+
+    return hook
+
+
+def refusing(reason: str, *names: str) -> Hook:
+    """A hook that sets `names` to `missing` functions, for programs that only import them."""
+    return lambda module: vars(module).update(
+        {name: missing(f"{module.__name__}.{name}", reason) for name in names}
+    )
 
 
 def missing(operator: str, reason: str) -> Callable[..., NoReturn]:

@@ -28,12 +28,22 @@ class Package(Loader):
             module empty.
         hidden_from: Modules that would run other code if they could import the package. They find
             the stand-in only if the user named it.
+        partial: pointbox has only a part of it. So real Python files are used even if the user
+            named the client, and only its `Hooks.extensions` are replaced.
     """
 
     name: str
     version: str
     modules: Mapping[str, Hook | None]
     hidden_from: Sequence[str] = ()
+    partial: bool = False
+
+    def root(self, original: ModuleSpec | None) -> ModuleSpec:
+        """How to import it. A folder of its name that has no ``__init__.py`` keeps its files."""
+        spec = ModuleSpec(self.name, self, origin="pointbox", is_package=True)
+        if original and original.loader is None:
+            spec.submodule_search_locations = [*(original.submodule_search_locations or ())]
+        return spec
 
     def spec(self, name: str) -> ModuleSpec | None:
         """How to import one of the package's modules, if it has it."""
@@ -55,6 +65,11 @@ class Package(Loader):
             vars(module)["__version__"] = self.version
         if hook := self.modules.get(name):
             hook(module)
+        # Importing a submodule would later hide a function of its name, so that is done now.
+        for attribute, value in [*vars(module).items()]:
+            if f"{name}.{attribute}" in self.modules:
+                submodule(attribute)
+                setattr(module, attribute, value)
 
 
 class Metadata(Distribution):

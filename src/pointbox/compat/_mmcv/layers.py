@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 import pointbox
 
-from .._shared import checks, planned, pointnet
+from .._shared import checks, planned, pointnet, search
 from .ops.points import furthest_point_sample, furthest_point_sample_with_dist
 
 _SPACES = {"D-FPS": ("xyz",), "F-FPS": ("features",), "FS": ("features", "xyz")}
@@ -112,7 +112,7 @@ class QueryAndGroup(nn.Module):
         """
         if self.max_radius is None:
             pointnet.expect("points_xyz", points_xyz, "B", "N", "C")
-            indices = pointnet.search(points_xyz, center_xyz, self.sample_num)[0].clamp_min_(0)
+            indices = search.nearest(points_xyz, center_xyz, self.sample_num)[0].clamp_min_(0)
         else:
             ball = (self.max_radius, self.sample_num, self.min_radius)
             if not (self.uniform_sample or self.return_grouped_xyz or self.return_grouped_idx):

@@ -9,19 +9,32 @@ import pointbox
 
 from ..._frameworks.torch import execution
 from ..._ops.grouping.spec import group_stacked
-from . import pointnet
+from . import pointnet, search
 
 
 def fill(out: Tensor, result: Tensor) -> None:
     """Copy a result, unseen by autograd."""
-    out.copy_(pointnet.constant(result))
+    out.copy_(_fitted(result, out))
+
+
+def add(out: Tensor, result: Tensor) -> None:
+    """Add a result, unseen by autograd."""
+    out.add_(_fitted(result, out))
+
+
+def _fitted(result: Tensor, out: Tensor) -> Tensor:
+    if result.shape != out.shape and result.squeeze().shape != out.squeeze().shape:
+        raise ValueError(
+            f"The output must have shape {tuple(result.shape)}, got {tuple(out.shape)}."
+        )
+    return pointnet.constant(result if result.shape == out.shape else result.reshape(out.shape))
 
 
 def fill_nearest(points: Tensor, queries: Tensor, squares: Tensor, out: Tensor) -> None:
     """The squared distances and the indices of as many neighbours as `out` has room for."""
-    indices, distances = pointnet.search(points, queries, out.shape[-1])
-    squares.copy_(distances.square_())
-    out.copy_(indices.clamp_min_(0))
+    indices, distances = search.nearest(points, queries, out.shape[-1])
+    fill(squares, distances.square_())
+    fill(out, indices.clamp_min_(0))
 
 
 def fill_stacked_group(out: Tensor, *arguments: Tensor) -> None:

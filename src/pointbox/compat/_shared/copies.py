@@ -8,21 +8,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
+import pointbox
+
 from ..._frameworks.torch import execution
-from ..._frameworks.torch.state import is_dynamo_compiling
+from ..._frameworks.torch.state import is_dynamo_compiling, is_transformed
 from ..._runtime.gpu.launches import RECORDER
 
 
 def widened(indices: Tensor) -> Tensor:
     """A client's int32 indices, ready for an operator."""
-    if getattr(indices, "dtype", None) == torch.int32 and (kernels := _kernels(indices)):
+    if getattr(indices, "dtype", None) == torch.int32 and (kernels := kernels_for(indices)):
         return kernels.convert(indices, torch.int64, -1, None)  # type: ignore[no-any-return]
     return indices
 
 
 def zeroed(indices: Tensor, dtype: torch.dtype, chosen: Tensor | None = None) -> Tensor:
     """An operator's indices with 0 for -1, and where `chosen` is 0. They may be overwritten."""
-    if kernels := _kernels(indices):
+    if kernels := kernels_for(indices):
         return kernels.convert(indices, dtype, 0, chosen)  # type: ignore[no-any-return]
     if chosen is not None:
         indices.masked_fill_(chosen.logical_not(), 0)
@@ -32,14 +34,66 @@ def zeroed(indices: Tensor, dtype: torch.dtype, chosen: Tensor | None = None) ->
 def channels_first(rows: Tensor) -> Tensor:
     """``(B, ..., C)`` as a contiguous ``(B, C, ...)``."""
     turned = rows.movedim(-1, 1)
-    if turned.ndim > 2 and (kernels := _kernels(rows)):
+    if turned.ndim > 2 and (kernels := kernels_for(rows)):
         return kernels.contiguous(turned.flatten(2), turned.shape)  # type: ignore[no-any-return]
     return turned.contiguous()
 
 
-def _kernels(tensor: Tensor) -> Any:
+def pad_nearest(
+    found: pointbox.Nearest[Tensor],
+    spare: int | tuple[Tensor, Tensor],
+    furthest: float,
+    squared: bool,
+) -> tuple[Tensor, Tensor]:
+    """int32 indices, and distances or their squares of at most `furthest`. `found` is overwritten.
+
+    A missing index becomes `spare`, or its cloud's first row if `spare` is a search's offsets.
+    """
+    indices, distances = found
+    if kernels := kernels_for(indices):
+        return kernels.pad_nearest(indices, distances, spare, furthest, squared)  # type: ignore[no-any-return]
+    indices = indices.int()
+    if isinstance(spare, tuple):
+        indices.clamp_min_(first_rows(*spare, len(indices)).int())
+    elif spare != -1:
+        indices.masked_fill_(indices < 0, spare)
+    return indices, (distances.square_() if squared else distances).clamp_max_(furthest)
+
+
+def first_rows(offsets: Tensor, query_offsets: Tensor, count: int) -> Tensor:
+    """``(count, 1)``: where the cloud of each query begins."""
+    queries = torch.arange(count, device=offsets.device)
+    return offsets[torch.bucketize(queries, query_offsets[1:], right=True), None]
+
+
+def without_repeats(found: pointbox.Ball[Tensor]) -> Tensor:
+    """A ball's indices with -1 in the spare slots. They are overwritten."""
+    indices, counts = found
+    if kernels := kernels_for(indices):
+        return kernels.without_repeats(indices, counts)  # type: ignore[no-any-return]
+    slots = torch.arange(indices.shape[-1], device=indices.device)
+    return indices.masked_fill_(slots >= counts[..., None], -1)
+
+
+def off_origin(points: Tensor, squared_radius: float) -> Tensor:
+    """``(B, N, 3)`` points, with those near the origin moved onto their cloud's first."""
+    if points.dtype == torch.float32 and (kernels := kernels_for(points)):
+        return kernels.off_origin(points, squared_radius)  # type: ignore[no-any-return]
+    x, y, z = points.square().unbind(2)
+    return torch.where((x + y + z <= squared_radius)[..., None], points[:, :1], points)
+
+
+def is_readable(tensor: Tensor) -> bool:
+    """Whether reading a tensor's values neither waits for a device nor ends a trace."""
+    if torch.compiler.is_compiling() or not tensor.is_cpu or type(tensor) is not Tensor:
+        return False
+    return not (torch.jit.is_tracing() or is_transformed())  # type: ignore[attr-defined,no-untyped-call]
+
+
+def kernels_for(tensor: Tensor) -> Any:
+    """The module of the kernels, within a planned call on a GPU. Otherwise None."""
     if is_dynamo_compiling() or RECORDER.get() is None or execution.backend_of(tensor) != "gpu":
         return None
-    import pointbox._primitives.gpu.copies as kernels
+    import pointbox.compat._shared.gpu as kernels
 
     return kernels

@@ -1,4 +1,4 @@
-"""The PointNet++ conventions that mmcv and OpenPCDet share, on PyTorch tensors.
+"""The PointNet++ conventions that many libraries share, on PyTorch tensors.
 
 Features are channels-first, indices are int32, and a missing index is 0. Results are contiguous,
 since callers ``view`` them. Each PyTorch call costs about as much as a small kernel, so these
@@ -14,7 +14,9 @@ import pointbox
 from ..._core.dispatch import planned
 from ..._frameworks.torch import adapter
 from ..._ops.grouping.spec import group_stacked
-from .copies import channels_first, widened, zeroed
+from . import search
+from .copies import channels_first, first_rows, widened, zeroed
+from .gradients import blending_gradient, gathering_gradient
 
 
 def expect(name: str, tensor: Tensor, *axes: str | int) -> None:
@@ -29,6 +31,13 @@ def expect(name: str, tensor: Tensor, *axes: str | int) -> None:
         raise ValueError(f"`{name}` must have shape ({wanted}), got {tuple(shape)}.")
 
 
+def expect_integers(name: str, tensor: Tensor, *axes: str | int) -> None:
+    """`expect`, for a tensor of integers."""
+    expect(name, tensor, *axes)
+    if tensor.dtype.is_floating_point or tensor.dtype == torch.bool:
+        raise TypeError(f"`{name}` must hold integers, got {tensor.dtype}.")
+
+
 def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     """As ``tensor.to(dtype)``, which takes microseconds to do nothing."""
     return tensor if tensor.dtype == dtype else tensor.to(dtype)
@@ -36,7 +45,7 @@ def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 
 def constant(tensor: Tensor) -> Tensor:
     """The tensor, cut off from autograd."""
-    return tensor.detach() if tensor.requires_grad else tensor
+    return tensor.detach() if getattr(tensor, "requires_grad", False) else tensor
 
 
 @planned
@@ -62,15 +71,10 @@ def ball(
     return zeroed(found, torch.int64 if wide else torch.int32)
 
 
-def search(points: Tensor, queries: Tensor, count: int) -> pointbox.Nearest[Tensor]:
-    """The nearest rows in all columns, of which DGCNN passes 64."""
-    return (pointbox.knn if points.shape[-1] == 3 else pointbox.feature_knn)(points, queries, count)
-
-
 @planned
 def nearest(points: Tensor, queries: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """``(B, M, count)`` distances, not squared, and indices."""
-    indices, distances = search(points, queries, count)
+    indices, distances = search.nearest(points, queries, count)
     return cast(distances, queries.dtype), zeroed(indices, torch.int32)
 
 
@@ -101,15 +105,21 @@ def interpolate(features: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
     return channels_first(cast(rows, features.dtype))
 
 
+def gather_gradient(upstream: Tensor, indices: Tensor, size: int) -> Tensor:
+    """``(B, C, size)``, with the channels last in memory: the gradient of `gather`."""
+    gradient: Tensor = gathering_gradient(constant(upstream).movedim(1, -1), indices, size)
+    return gradient.mT
+
+
+def interpolate_gradient(upstream: Tensor, indices: Tensor, weights: Tensor, size: int) -> Tensor:
+    """Likewise for `interpolate`."""
+    gradient: Tensor = blending_gradient(constant(upstream).mT, indices, weights, size)
+    return gradient.mT
+
+
 def offsets_of(*sizes: Tensor) -> Tensor:
     """A row of offsets for each list of the sizes of clouds laid end to end."""
     return pad(torch.stack(sizes).cumsum(1), (1, 0))
-
-
-def first_rows(offsets: Tensor, query_offsets: Tensor, count: int) -> Tensor:
-    """``(count, 1)``: where the cloud of each query begins."""
-    queries = torch.arange(count, device=offsets.device)
-    return offsets[torch.bucketize(queries, query_offsets[1:], right=True), None]
 
 
 def stacked_ball(

@@ -1,4 +1,4 @@
-"""Where the drop-in enters OpenPCDet: its seven compiled modules, all of which it imports."""
+"""Where the drop-in enters OpenPCDet: its seven compiled modules, and one that DSVT adds."""
 
 from types import ModuleType
 
@@ -32,9 +32,9 @@ HOOKS = Hooks(
         "pcdet.ops.ingroup_inds.ingroup_inds_cuda": copy_from(
             "._openpcdet.extension.groups", "forward"
         ),
-        "pcdet.ops.iou3d_nms.iou3d_nms_cuda": copy_from("._openpcdet.extension.iou3d_nms"),
+        "pcdet.ops.iou3d_nms.iou3d_nms_cuda": copy_from("._shared.iou3d_nms"),
         "pcdet.ops.pointnet2.pointnet2_batch.pointnet2_batch_cuda": copy_from(
-            "._openpcdet.extension.batch"
+            "._shared.pointnet_buffers"
         ),
         "pcdet.ops.pointnet2.pointnet2_stack.pointnet2_stack_cuda": _stack,
         "pcdet.ops.roiaware_pool3d.roiaware_pool3d_cuda": copy_from(
@@ -44,6 +44,9 @@ HOOKS = Hooks(
             "._openpcdet.extension.membership", "forward"
         ),
         "pcdet.version": _version,
+    },
+    extensions={
+        "pcdet.ops.ioubev_nms.ioubev_nms_cuda": copy_from("._openpcdet.extension.ioubev_nms")
     },
     replacements={
         "pcdet.datasets.kitti.kitti_object_eval_python.rotate_iou": copy_from(

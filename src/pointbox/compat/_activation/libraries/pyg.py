@@ -11,7 +11,7 @@ from ..yielding import keeps_compiled
 
 
 def _offer(module: ModuleType) -> None:
-    operators = import_module("pointbox.compat._pyg.ops")
+    operators = import_module("pointbox.compat._pyg.operators")
     for name in operators.SCHEMAS:
         flag = f"WITH_{name.upper()}"
         compiled = getattr(module, flag, False)

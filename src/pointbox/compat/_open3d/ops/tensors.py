@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pointbox
 
 from ..._shared import Array, Call, checks
-from ..._shared.interpolation import interpolation_gradient
+from ..._shared.gradients import interpolation_gradient
 from .arrays import namespace
 
 _POINTS = ("B", "N", 3)

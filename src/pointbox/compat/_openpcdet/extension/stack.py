@@ -9,9 +9,10 @@ from torch import Tensor
 
 import pointbox
 
-from ..._shared import pointnet
+from ..._shared import pointnet, stacked
 from ..._shared.buffers import add_gradient, fill, fill_stacked_group
-from .batch import farthest_point_sampling_wrapper
+from ..._shared.copies import first_rows
+from ..._shared.pointnet_buffers import farthest_point_sampling_wrapper
 
 __all__ = [
     "ball_query_wrapper",
@@ -45,10 +46,7 @@ def stack_farthest_point_sampling_wrapper(
 ) -> None:
     """Indices count from the top. Past a cloud's distinct positions, each pick is its first row."""
     offsets, slots = pointnet.offsets_of(sizes, counts)
-    picks, gaps = pointbox.furthest_point_sample(
-        xyz, counts, offsets=offsets, return_distances=True
-    )
-    fill(out, picks.where(gaps > 0, pointnet.first_rows(offsets, slots, len(picks))[:, 0]))
+    fill(out, stacked.sample(xyz, offsets, slots, int(slots[-1])))
 
 
 def three_nn_wrapper(
@@ -63,7 +61,7 @@ def three_nn_wrapper(
     own, other = pointnet.offsets_of(sizes, target_sizes)
     indices, distances = pointbox.knn(source, target, 3, offsets=own, query_offsets=other)
     fill(squares, distances.square_())
-    fill(out, indices.maximum(pointnet.first_rows(own, other, len(target))))
+    fill(out, indices.maximum(first_rows(own, other, len(target))))
 
 
 def three_interpolate_wrapper(

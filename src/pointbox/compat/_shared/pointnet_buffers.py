@@ -1,13 +1,18 @@
-"""OpenPCDet's ``pointnet2_batch_cuda``. Calls start with sizes that the tensors tell anyway."""
+"""The compiled PointNet++ of OpenPCDet, openpoints and others, which fills its caller's tensors.
+
+Calls start with sizes that the tensors tell anyway.
+"""
 
 from typing import Any
 
-from ..._shared import pointnet
-from ..._shared.buffers import add_gradient, fill, fill_nearest
+from . import pointnet
+from .buffers import add, fill, fill_nearest
+from .pointnet import expect
 
 __all__ = [
     "ball_query_wrapper",
     "farthest_point_sampling_wrapper",
+    "furthest_point_sampling_wrapper",
     "gather_points_grad_wrapper",
     "gather_points_wrapper",
     "group_points_grad_wrapper",
@@ -20,7 +25,11 @@ __all__ = [
 
 def farthest_point_sampling_wrapper(*arguments: Any) -> None:
     *_, count, xyz, _scratch, out = arguments
+    expect("xyz", xyz, "B", "N", 3)
     fill(out, pointnet.sample(xyz, count))
+
+
+furthest_point_sampling_wrapper = farthest_point_sampling_wrapper
 
 
 def ball_query_wrapper(*arguments: Any) -> None:
@@ -35,7 +44,7 @@ def gather_points_wrapper(*arguments: Any) -> None:
 
 def gather_points_grad_wrapper(*arguments: Any) -> None:
     *_, upstream, indices, out = arguments
-    add_gradient(out, upstream, lambda features: pointnet.gather_view(features, indices))
+    add(out, pointnet.gather_gradient(upstream, indices, out.shape[-1]))
 
 
 group_points_wrapper, group_points_grad_wrapper = gather_points_wrapper, gather_points_grad_wrapper
@@ -53,4 +62,4 @@ def three_interpolate_wrapper(*arguments: Any) -> None:
 
 def three_interpolate_grad_wrapper(*arguments: Any) -> None:
     *_, upstream, indices, weights, out = arguments
-    add_gradient(out, upstream, lambda features: pointnet.interpolate(features, indices, weights))
+    add(out, pointnet.interpolate_gradient(upstream, indices, weights, out.shape[-1]))

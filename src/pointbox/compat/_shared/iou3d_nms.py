@@ -1,10 +1,10 @@
-"""OpenPCDet's ``iou3d_nms_cuda``. Its boxes are pointbox boxes."""
+"""The ``iou3d_nms_cuda`` of OpenPCDet and CenterPoint. Its boxes are pointbox boxes."""
 
 from torch import Tensor
 
 import pointbox
 
-from ..._shared.buffers import fill, fill_kept
+from .buffers import fill, fill_kept
 
 __all__ = [
     "boxes_aligned_iou_bev_cpu",

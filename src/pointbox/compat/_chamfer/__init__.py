@@ -1,0 +1,1 @@
+"""The drop-ins for ``chamfer`` and ``chamfer_3D``."""

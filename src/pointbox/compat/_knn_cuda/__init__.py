@@ -1,0 +1,1 @@
+"""The drop-ins for ``knn_cuda`` and GraspNet's ``knn_pytorch``."""

@@ -1,0 +1,1 @@
+"""The drop-ins for the subsampling and neighbours of KPConv and GeoTransformer."""

@@ -1,0 +1,1 @@
+"""The compiled modules. Their calls start with sizes that the tensors tell anyway."""

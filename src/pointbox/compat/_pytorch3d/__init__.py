@@ -1,0 +1,1 @@
+"""The drop-in for the point operators of ``pytorch3d``."""

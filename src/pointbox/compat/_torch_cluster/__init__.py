@@ -1,0 +1,1 @@
+"""The drop-in for the geometric functions of ``torch_cluster``."""

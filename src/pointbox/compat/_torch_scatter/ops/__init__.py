@@ -1,0 +1,1 @@
+"""Its functions. `rows` brings their tensors into the layout of pointbox's operators."""
