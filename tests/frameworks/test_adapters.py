@@ -35,6 +35,10 @@ CALLS = [
     ("knn", "cloud scene", {"k": 3, **FLAT}),
     ("feature_knn", "rows rows", {"k": 3, **PADDED}),
     ("feature_knn", "scene scene", {"k": 3, "offsets": [0, 3, 8], "query_offsets": [0, 5, 8]}),
+    ("feature_knn", "rows rows", {"k": 3, "norm": 1}),
+    ("feature_ball_query", "rows rows", {"radius": 2.0, "k": 3, **PADDED}),
+    ("cylinder_query", "points boxes turns", {"radius": 2.0, "heights": (-1, 2), "k": 3}),
+    ("gather_distances", "rows rows", {"indices": INDICES.repeat(5, 1), "query_lengths": [40, 5]}),
     ("radius_pairs", "cloud scene", {"radius": 2.0}),
     ("radius_pairs", "cloud scene", {"radius": 2.0, **FLAT}),
     ("gather_points", "rows", {"indices": INDICES}),
@@ -66,6 +70,12 @@ CALLS = [
     ("scatter_points", "boxes", {"indices": INDICES[..., 0] % 5, "size": 4, "reduce": "mean"}),
     ("scatter_points", "scene", {"indices": [0, 2] * 4, "size": 3, "reduce": "sum"}),
     ("scatter_points", "boxes keys", {"size": 4, "reduce": "min", "return_indices": True}),
+    (
+        "reduce_segments",
+        "scene",
+        {"offsets": [0, 3, 3, 8], "reduce": "max", "return_indices": True},
+    ),
+    ("scatter_softmax", "weights keys", {"size": 4}),
 ]
 SPARSE = {"kernel_map", "sparse_conv", "sparse_max_pool"}
 
@@ -82,6 +92,7 @@ def inputs(kind):
     scores = np.stack([proposals(8, seed=seed)[1] for seed in range(2)])
     floats = {"points": points, "boxes": boxes, "scores": scores, "rows": features(2, 40, 5)}
     floats |= {"matrix": features(2, 8, 8), "weights": features(2, 8, 3)}
+    floats |= {"turns": features(2, 8, 3, 3)}
     if kind == "spoiled":
         points[:, 3, 0], points[:, 5, 2], scores[:, 1] = np.nan, np.inf, np.nan
         boxes[:, 5:] = spoiled(boxes[0, 0])[[0, 10, 21]]

@@ -73,14 +73,10 @@ def _commonest(classes: Array, voxel: Array, voxels: int) -> Array:
     """``(V, L)``: the commonest class of each voxel in each column. The lowest wins a tie."""
     if classes.ndim not in (1, 2) or len(classes) != len(voxel):
         raise ValueError(f"`classes` must have shape (N,) or (N, L), got {classes.shape}.")
-    columns = (classes[:, None] if classes.ndim == 1 else classes)[voxel >= 0].astype(np.int64)
-    width = columns.shape[1]
-    groups = voxel[voxel >= 0, None] * width + np.arange(width)
-    votes, counts = np.unique((groups << 32) + (columns + 2**31), return_counts=True)
-    _, best = pointbox.scatter_points(
-        counts[:, None], votes >> 32, voxels * width, reduce="max", return_indices=True
-    )
-    return (votes[best] % 2**32 - 2**31).astype(np.int32).reshape(voxels, width)
+    columns = np.atleast_2d(classes.T)
+    voxel = np.broadcast_to(voxel, columns.shape)
+    winners = pointbox.majority_labels(columns, voxel, voxels, ignore=-(2**63))
+    return np.ascontiguousarray(winners.T, np.int32)
 
 
 def batch_query(
