@@ -31,7 +31,7 @@ def list_pairs(a: Array, a_offsets: Array, b: Array, b_offsets: Array, pairs: Ar
     count, last = 0, pairs.shape[1] - 1
     for frame in range(len(a_offsets) - 1):
         for i in range(a_offsets[frame], a_offsets[frame + 1]):
-            x0, y0, x1, y1 = a[i, 0], a[i, 1], a[i, 2], a[i, 3]
+            x0, y0, x1, y1 = a[0, i], a[1, i], a[2, i], a[3, i]
             for j in range(unsigned(b_offsets[frame]), unsigned(b_offsets[frame + 1])):
                 if (x0 <= b[2, j]) & (b[0, j] <= x1) & (y0 <= b[3, j]) & (b[1, j] <= y1):
                     pairs[0, min(count, last)], pairs[1, min(count, last)] = i, j
@@ -45,9 +45,12 @@ def match_greedily(
 ) -> None:
     """Each detection in turn takes the free label of least cost among its pairs, if that is finite.
 
-    `starts` has each detection's first pair. `matched` starts as -1, and `taken` as False.
+    `starts` has each detection's first pair. One whose `matched` is not -1 has a label already.
+    `taken` starts as False.
     """
     for detection in order:
+        if matched[detection] >= 0:
+            continue
         best, least = -1, math.inf
         for pair in range(starts[detection], starts[detection + 1]):
             if cost[pair] < least and not taken[label[pair]]:

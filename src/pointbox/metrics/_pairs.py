@@ -26,21 +26,21 @@ def frame_of(row: int, offsets: Array) -> int:
 
 def squares(centres: Array, reach: Array) -> Array:
     """The rectangles within `reach` of the first two columns."""
-    reach = np.reshape(reach, (-1, 1))
-    return np.hstack([centres[:, :2] - reach, centres[:, :2] + reach])
+    x, y = centres[:, 0], centres[:, 1]
+    return np.stack([x - reach, y - reach, x + reach, y + reach]).T
 
 
-def footprints(boxes: Array) -> Array:
-    """Rectangles that hold the boxes, seen from above."""
-    with np.errstate(invalid="ignore"):
-        return squares(boxes, np.hypot(boxes[:, 3], boxes[:, 4]) / 2)
+def footprints(boxes: Array, share: float = 1) -> Array:
+    """Rectangles that hold the boxes, seen from above, or a `share` of their width."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return squares(boxes, np.sqrt(boxes[:, 3] ** 2 + boxes[:, 4] ** 2) * (share / 2))
 
 
 def near_pairs(a: Array, a_offsets: Array, b: Array, b_offsets: Array) -> tuple[Array, Array]:
     """The rows of the rectangles of one frame that meet, in order. Each is x0, y0, x1, y1."""
     from ._cpu import list_pairs  # Numba is slow to import
 
-    given = np.ascontiguousarray(a), a_offsets, np.ascontiguousarray(b.T), b_offsets
+    given = np.ascontiguousarray(a.T), a_offsets, np.ascontiguousarray(b.T), b_offsets
     pairs = np.empty((2, 8 * (len(a) + len(b)) + 1), np.int64)
     count = list_pairs(*given, pairs)
     if count >= pairs.shape[1]:

@@ -27,7 +27,7 @@ class Line(NamedTuple):
 
 class Panel(NamedTuple):
     title: str
-    lines: Sequence[Line]
+    lines: list[Line]
     quantity: str = "precision"
 
 

@@ -10,9 +10,11 @@ from ..._core.typing import ArrayT, Input
 _SIZE_COLUMNS = {
     "pointbox": (3, 4, 5),
     "bottom_center": (3, 4, 5),
+    "nuscenes": (4, 3, 5),
     "open3d_iou": (3, 5, 4),
     "open3d_roi": (5, 4, 3),
 }
+_CENTRED_LAYOUTS = ("pointbox", "nuscenes")
 _CAMERA_LAYOUTS = ("open3d_iou", "open3d_roi")
 
 
@@ -55,11 +57,13 @@ def convert_boxes(boxes: Input[ArrayT], source: str, target: str) -> ArrayT:
     - ``"pointbox"``: x, y, z, dx, dy, dz, yaw, with z at the centre. OpenPCDet uses it too.
     - ``"bottom_center"``: the same with z at the bottom face, as in mmcv's point operators and
       mmdetection3d's lidar boxes.
+    - ``"nuscenes"``: x, y, z, width, length, height, yaw, with z at the centre. They are the
+      translation, the size and the rotation about z in nuScenes' files.
     - ``"open3d_iou"``: x, y, z, length, height, width, angle in a camera frame, with x right,
       y down, z forward, and y at the bottom face.
     - ``"open3d_roi"``: x, y, z, height, width, length, angle in that camera frame.
 
-    The first two have x forward, y left and z up, so a camera's point ``(x, y, z)`` is at
+    The first three have x forward, y left and z up, so a camera's point ``(x, y, z)`` is at
     ``(z, -x, -y)`` in them. Only the axes change: no calibration is applied. Angles are not
     wrapped.
 
@@ -89,9 +93,9 @@ def convert_boxes(boxes: Input[ArrayT], source: str, target: str) -> ArrayT:
     # Take only the steps in which the layouts differ, since each one rounds.
     if source in _CAMERA_LAYOUTS and target not in _CAMERA_LAYOUTS:
         x, y, z, angle = z, -x, -y, -angle - math.pi / 2
-    if source != "pointbox" and target == "pointbox":
+    if source not in _CENTRED_LAYOUTS and target in _CENTRED_LAYOUTS:
         z = z + sizes[2] * 0.5
-    if source == "pointbox" and target != "pointbox":
+    if source in _CENTRED_LAYOUTS and target not in _CENTRED_LAYOUTS:
         z = z - sizes[2] * 0.5
     if source not in _CAMERA_LAYOUTS and target in _CAMERA_LAYOUTS:
         x, y, z, angle = -y, -z, x, -angle - math.pi / 2
