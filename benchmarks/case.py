@@ -13,6 +13,8 @@ Row: TypeAlias = dict[str, Any]
 
 FILL = "fill"
 """Names the time to write the result, where a target is set against that."""
+FASTEST = "fastest"
+"""Names whichever peer is the fastest."""
 _SINGLE_RUN_MS = 1000  # a peer whose first run takes this long gets no second
 _loaded: set[object] = set()  # unless it is that operator's first ever, which also loads its code
 
@@ -23,7 +25,7 @@ class Target(NamedTuple):
     floor: float
     goal: float | None = None
     against: str | None = None
-    """A peer's name or `FILL`. By default the device's first peer."""
+    """A peer's name, `FASTEST` or `FILL`. By default the device's first peer."""
 
 
 HOSTILE = Target(0.5)

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from .case import FILL, Row
+from .case import FASTEST, FILL, Row
 
 PATH = Path(__file__).with_name("results.jsonl")
 
@@ -39,9 +39,12 @@ def verdict(row: Row) -> str:
         return "" if not met else "met" if all(met) else "MISSED"
     if "floor" not in row:
         return ""
-    ratio = (
-        row["fill_ms"] / row["ms"] if row["against"] == FILL else ratios(row).get(row["against"])
-    )
+    if row["against"] == FILL:
+        ratio = row["fill_ms"] / row["ms"]
+    elif row["against"] == FASTEST:
+        ratio = min(ratios(row).values(), default=None)
+    else:
+        ratio = ratios(row).get(row["against"])
     if ratio is None:
         return "not judged"
     if ratio < row["floor"]:

@@ -11,7 +11,7 @@ import pointbox as pb
 from ..case import Case, Peer, Trial, share
 from ..data import PILLARS, SECOND, boxes, proposals, recorded, scan, subsets
 from ..devices import Array, Device
-from .sparse import voxels
+from ..grids import model_input
 
 _GRID = (41, 1600, 1408)
 
@@ -81,7 +81,7 @@ def _scattered() -> tuple[Array, Array]:
 
 
 def _cells() -> tuple[Array]:
-    return (voxels("second", 1)[1],)
+    return (model_input("second", 1).cells,)
 
 
 def _map(cells: Array, **options: Any) -> Any:

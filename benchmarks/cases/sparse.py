@@ -1,7 +1,8 @@
-"""Sparse convolution through the drop-in's layers: backbones with their maps, and one layer."""
+"""Sparse backbones, with the building of their maps: through the drop-in, and on `pointbox.nn`."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +10,10 @@ import numpy as np
 import pointbox
 
 from ..case import Case, Peer, Target, Trial
-from ..data import CENTERPOINT, SECOND, recorded, ten_sweeps
 from ..devices import Array, Device, Work
+from ..grids import Grid, model_input
 
-_CLOUDS = {
-    "second": (partial(recorded, "front"), SECOND, 5, [41, 1600, 1408]),
-    "centerpoint": (ten_sweeps, CENTERPOINT, 10, [41, 1440, 1440]),
-}
+_STREAM = 8  # scans
 
 
 class Output(NamedTuple):
@@ -23,98 +21,89 @@ class Output(NamedTuple):
     indices: Array
 
 
-@cache
-def voxels(name: str, batch: int) -> tuple[Array, Array, list[int], int]:
-    """A sparse tensor's arguments: copies of a cloud's voxel means, with cells as z, y, x."""
-    cloud, grid, max_points, shape = _CLOUDS[name]
-    points, cells, counts = pointbox.hard_voxelize(cloud(), *grid, max_points, 160_000)
-    means = points.sum(1) / counts[:, None].astype(np.float32)
-    cells = [np.insert(cells[:, ::-1], 0, entry, axis=1) for entry in range(batch)]
-    return np.tile(means / means.std(0).clip(1), (batch, 1)), np.concatenate(cells), shape, batch
+class _Model(NamedTuple):
+    module: Any
+    tensor: Callable[..., Any]
+    """Makes its input from the fields of a `Grid`."""
+    cells: Callable[[Any], Array]
 
 
-def _tensors(name: str, batch: int, device: Device, dtype: str) -> tuple[Any, ...]:
+def on_device(grid: Grid, device: Device, dtype: str) -> Grid:
     import torch
 
-    features, cells, *grid = voxels(name, batch)
     place = "cuda" if device.name == "gpu" else "cpu"
-    features = torch.tensor(features, dtype=getattr(torch, dtype), device=place)
-    return features, torch.tensor(cells, device=place), *grid
+    features = torch.tensor(grid.features, dtype=getattr(torch, dtype), device=place)
+    return grid._replace(features=features, cells=torch.tensor(grid.cells, device=place))
 
 
-def _model(spconv: Any, name: str, features: Array) -> Any:
+def _on_spconv(spconv: Any, name: str, features: Array) -> _Model:
     from .. import backbones
 
-    return getattr(backbones, name)(spconv, features.shape[1]).to(features)
+    module = getattr(backbones, name)(spconv, features.shape[1]).to(features)
+    return _Model(module, spconv.SparseConvTensor, lambda x: x.indices)
 
 
-def _infer(spconv: Any, name: str, tensors: tuple[Any, ...]) -> Work:
+def _on_drop_in(name: str, features: Array) -> _Model:
+    from pointbox.compat import spconv
+
+    return _on_spconv(spconv, name, features)
+
+
+def _on_own(name: str, features: Array) -> _Model:
+    from pointbox import nn
+
+    from .. import backbones
+
+    def tensor(features: Array, cells: Array, shape: list[int], batch_size: int) -> Any:
+        return nn.SparseTensor(features, nn.Coordinates(cells, batch_size=batch_size, shape=shape))
+
+    return _Model(backbones.own(_on_drop_in(name, features).module), tensor, lambda x: x.cells)
+
+
+def _infer(model: _Model, grids: list[Grid]) -> Work:
     import torch
 
-    model = _model(spconv, name, tensors[0]).eval()
+    module, stream = model.module.eval(), cycle(grids)
 
     @torch.no_grad()
     def work() -> Output:
-        out = model(spconv.SparseConvTensor(*tensors))
-        return Output(out.features, out.indices)
+        out = module(model.tensor(*next(stream)))
+        return Output(out.features, model.cells(out))
 
     return work
 
 
-def _replay(spconv: Any, name: str, tensors: tuple[Any, ...]) -> Work:
+def _replay(model: _Model, grids: list[Grid]) -> Work:
     """With room for a quarter more cells at every level."""
     import torch
 
-    model = _model(spconv, name, tensors[0]).eval().requires_grad_(False)
-    features, cells, *grid = tensors
-    spare = (0, 0, 0, len(cells) // 4)
-    pad = torch.nn.functional.pad
-    spconv.fix_capacities(model, spconv.SparseConvTensor(*tensors), margin=1.25)
-    padded = spconv.SparseConvTensor(pad(features, spare), pad(cells, spare, value=-1), *grid)
-    model(padded)
+    module, (features, cells, *grid) = model.module.eval().requires_grad_(False), grids[0]
+    spare, pad = (0, 0, 0, len(cells) // 4), torch.nn.functional.pad
+    pointbox.nn.fix_capacities(module, model.tensor(*grids[0]), margin=1.25)
+    padded = pad(features, spare), pad(cells, spare, value=-1), *grid
+    module(model.tensor(*padded))
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        out = model(padded)
-    graph.inputs = model, padded  # a graph does not keep them alive
-    return lambda: graph.replay() or Output(out.features, out.indices)
+        out = module(model.tensor(*padded))
+    graph.inputs = module, padded  # a graph does not keep them alive
+    return lambda: graph.replay() or Output(out.features, model.cells(out))
 
 
-def _train(spconv: Any, name: str, tensors: tuple[Any, ...], autocast: bool) -> Work:
+def _train(model: _Model, grids: list[Grid], autocast: bool) -> Work:
     import torch
 
-    model = _model(spconv, name, tensors[0])
+    stream = cycle(grids)
 
     def work() -> Output:
         with torch.autocast("cuda", enabled=autocast):
-            out = model(spconv.SparseConvTensor(*tensors))
+            out = model.module(model.tensor(*next(stream)))
         out.features.float().square().mean().backward()
-        model.zero_grad()
-        return Output(out.features.detach(), out.indices)
+        model.module.zero_grad()
+        return Output(out.features.detach(), model.cells(out))
 
     return work
 
 
-def _one_layer(spconv: Any, name: str, tensors: tuple[Any, ...], channels: int) -> Work:
-    """On the first cells of the backbone's second level."""
-    import torch
-
-    import pointbox.compat.spconv as ours
-
-    with torch.no_grad():
-        x = ours.SparseConvTensor(*tensors)
-        for module in [*_model(ours, name, tensors[0]).eval()][:4]:
-            x = module(x)
-    x = x.select_by_index(slice(704_081))
-    torch.manual_seed(0)
-    features = torch.randn(len(x.indices), channels).to(tensors[0])
-    layer = spconv.SubMConv3d(channels, channels, 3, bias=False, indice_key="key")
-    layer.weight.data = torch.randn(layer.weight.shape, generator=torch.manual_seed(1)) / channels
-    layer = layer.to(features).eval().requires_grad_(False)
-    mapped = layer(spconv.SparseConvTensor(features, x.indices, x.spatial_shape, x.batch_size))
-    mapped = mapped.replace_feature(features)
-    return lambda: Output(layer(mapped).features, x.indices)
-
-
-def _differs(ours: Output, theirs: Output) -> float:
+def differs(ours: Output, theirs: Output) -> float:
     """The relative error of all features, with the rows in one order."""
     sides = []
     for features, indices in (ours, theirs):
@@ -125,77 +114,96 @@ def _differs(ours: Output, theirs: Output) -> float:
     return float((a - b).norm() / b.norm()) if np.array_equal(cells, other_cells) else 1
 
 
-def _trial(
-    name: str, batch: int, dtype: str, prepare: Any, ours: Any, exact: bool, device: Device
-) -> Trial:
-    import torch
-
-    import pointbox.compat.spconv as drop_in
-
-    tensors = _tensors(name, batch, device, dtype)
-    work = ours(drop_in, name, tensors)
-
-    def spconv() -> Peer:
-        import spconv.pytorch
-
-        return Peer([prepare(spconv.pytorch, name, tensors)], compiles=True, weighed=True)
-
-    def on_one_thread() -> Output:  # spconv's CPU build gives wrong results on more
-        threads = pointbox.get_num_threads()
-        pointbox.set_num_threads(1)
-        try:
-            return work()
-        finally:
-            pointbox.set_num_threads(threads)
-
-    if device.name == "cpu":
-        torch.set_num_threads(1)
-    peers = {"spconv": spconv}
-    timed = on_one_thread if device.name == "cpu" else work
-    return Trial(timed, _differs, 1e-4 if exact else 0.03, gpu=peers, cpu=peers)
-
-
 def backbone(
-    name: str, batch: int, dtype: str, prepare: Any = _infer, ours: Any = None
+    name: str,
+    batch: int,
+    dtype: str,
+    run: Callable[[_Model, list[Grid]], Work] = _infer,
+    build: Callable[[str, Array], _Model] = _on_drop_in,
+    scans: int = 1,
 ) -> Callable[[Device], Trial]:
-    exact = dtype == "float32" and prepare is not _AMP
-    return partial(_trial, name, batch, dtype, prepare, ours or prepare, exact)
+    def trial(device: Device) -> Trial:
+        import torch
+
+        grids = [on_device(model_input(name, batch, at), device, dtype) for at in range(scans)]
+        work = run(build(name, grids[0].features), grids)
+
+        def spconv() -> Peer:
+            import spconv.pytorch
+
+            model = _on_spconv(spconv.pytorch, name, grids[0].features)
+            return Peer(
+                [(_infer if run is _replay else run)(model, grids)], compiles=True, weighed=True
+            )
+
+        def on_one_thread() -> Output:  # spconv's CPU build gives wrong results on more
+            threads = pointbox.get_num_threads()
+            pointbox.set_num_threads(1)
+            try:
+                return work()
+            finally:
+                pointbox.set_num_threads(threads)
+
+        if device.name == "cpu":
+            torch.set_num_threads(1)
+        peers, exact = {"spconv": spconv}, dtype == "float32" and run is not _AMP
+        timed = on_one_thread if device.name == "cpu" else work
+        return Trial(timed, differs, 1e-4 if exact else 0.03, gpu=peers, cpu=peers)
+
+    return trial
 
 
 _AMP, _FULL = partial(_train, autocast=True), partial(_train, autocast=False)
-_GPU = ["gpu"]
+_GPU, _F16, _F32 = ["gpu"], "float16", "float32"
+stream = partial(backbone, scans=_STREAM)
 
 # fmt: off
 CASES = {
     "sparse": [
         Case("second_1_f32", "SECOND's backbone, 1 scan, float32",
-             backbone("second", 1, "float32"), Target(2.5, 6), Target(2, 4)),
+             backbone("second", 1, _F32), Target(2.5, 6), Target(2, 4)),
         Case("second_1_f16", "SECOND's backbone, 1 scan, float16",
-             backbone("second", 1, "float16"), Target(2.5, 6), devices=_GPU),
+             backbone("second", 1, _F16), Target(2.5, 10), devices=_GPU),
+        Case("second_stream_f16", "The same, with a new scan on each call",
+             stream("second", 1, _F16), Target(5, 10), devices=_GPU),
         Case("second_8_f32", "SECOND's backbone, 8 scans, float32",
-             backbone("second", 8, "float32"), Target(2, 5), devices=_GPU),
-        Case("centerpoint_1_f32", "CenterPoint's backbone, ten sweeps, float32",
-             backbone("centerpoint", 1, "float32"), Target(1.8, 4), Target(2, 4)),
-        Case("centerpoint_1_f16", "CenterPoint's backbone, ten sweeps, float16",
-             backbone("centerpoint", 1, "float16"), Target(3, 8), devices=_GPU),
-        Case("centerpoint_1_f16_graph", "The same as one CUDA graph, against spconv eager",
-             backbone("centerpoint", 1, "float16", ours=_replay), Target(7, 20), devices=_GPU),
-        Case("centerpoint_4_f32", "CenterPoint's backbone, 4 clouds, float32",
-             backbone("centerpoint", 4, "float32"), Target(1.5, 3.5), devices=_GPU),
-        Case("centerpoint_4_f16", "CenterPoint's backbone, 4 clouds, float16",
-             backbone("centerpoint", 4, "float16"), Target(2, 5), devices=_GPU),
+             backbone("second", 8, _F32), Target(2, 5), devices=_GPU),
         Case("second_8_train_amp", "Training SECOND's backbone, 8 scans, autocast",
-             backbone("second", 8, "float32", _AMP), Target(1.5, 4), devices=_GPU),
+             backbone("second", 8, _F32, _AMP), Target(1.5, 6), devices=_GPU),
+        Case("centerpoint_1_f32", "CenterPoint's backbone, ten copies of one sweep, float32",
+             backbone("centerpoint", 1, _F32), Target(1.8, 4), Target(2, 4)),
+        Case("centerpoint_stream_f32", "The same, with a new cloud on each call",
+             stream("centerpoint", 1, _F32), Target(3, 5), devices=_GPU),
+        Case("centerpoint_1_f16", "CenterPoint's backbone, ten copies of one sweep, float16",
+             backbone("centerpoint", 1, _F16), Target(3, 8), devices=_GPU),
+        Case("centerpoint_stream_f16", "The same, with a new cloud on each call",
+             stream("centerpoint", 1, _F16), Target(3.5, 8), devices=_GPU),
+        Case("centerpoint_stream_f16_own", "The same, on `pointbox.nn`",
+             stream("centerpoint", 1, _F16, build=_on_own), Target(4.5, 10), devices=_GPU),
+        Case("centerpoint_1_f16_graph", "The same as one CUDA graph, against spconv eager",
+             backbone("centerpoint", 1, _F16, _replay, _on_own), Target(7, 20), devices=_GPU),
+        Case("centerpoint_4_f32", "CenterPoint's backbone, 4 clouds, float32",
+             backbone("centerpoint", 4, _F32), Target(1.5, 3.5), devices=_GPU),
+        Case("centerpoint_4_f16", "CenterPoint's backbone, 4 clouds, float16",
+             backbone("centerpoint", 4, _F16), Target(2, 5), devices=_GPU),
         Case("centerpoint_4_train_amp", "Training CenterPoint's backbone, 4 clouds, autocast",
-             backbone("centerpoint", 4, "float32", _AMP), Target(1.3, 3), devices=_GPU),
+             backbone("centerpoint", 4, _F32, _AMP), Target(2.3, 5), devices=_GPU),
+        Case("centerpoint_4_train_amp_own", "The same, on `pointbox.nn`",
+             backbone("centerpoint", 4, _F32, _AMP, _on_own), Target(2.8, 5), devices=_GPU),
         Case("centerpoint_4_train_f32", "Training CenterPoint's backbone, 4 clouds, float32",
-             backbone("centerpoint", 4, "float32", _FULL), Target(1.3, 3), devices=_GPU),
-        Case("layer_64_f16", "One submanifold layer of 64 channels, 704,081 cells, float16",
-             backbone("centerpoint", 5, "float16", partial(_one_layer, channels=64)),
-             Target(1.1, 2), devices=_GPU),
-        Case("layer_256_f16", "One submanifold layer of 256 channels, 704,081 cells, float16",
-             backbone("centerpoint", 5, "float16", partial(_one_layer, channels=256)),
-             Target(1, 1.8), devices=_GPU),
+             backbone("centerpoint", 4, _F32, _FULL), Target(1.3, 3), devices=_GPU),
+        Case("unet_1_f32", "A MinkUNet-34C, a new room on each call, float32",
+             stream("unet", 1, _F32), Target(2.1, 4), Target(2, 4)),
+        Case("unet_1_f16", "A MinkUNet-34C, a new room on each call, float16",
+             stream("unet", 1, _F16), Target(3, 8), devices=_GPU),
+        Case("unet_1_f16_own", "The same, on `pointbox.nn`",
+             stream("unet", 1, _F16, build=_on_own), Target(5, 12), devices=_GPU),
+        Case("unet_12_train_amp", "Training a MinkUNet-34C, 12 rooms, autocast",
+             stream("unet", 12, _F32, _AMP), Target(3, 5), devices=_GPU),
+        Case("unet_12_train_amp_own", "The same, on `pointbox.nn`",
+             stream("unet", 12, _F32, _AMP, _on_own), Target(3.6, 6), devices=_GPU),
+        Case("unet_12_train_f32", "Training a MinkUNet-34C, 12 rooms, float32",
+             stream("unet", 12, _F32, _FULL), Target(2.3, 4), devices=_GPU),
     ]
 }
 # fmt: on

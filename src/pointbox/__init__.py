@@ -4,9 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ._core.backend import backend
+from ._ops.batch_norm import spec as _batch_norm  # noqa: F401  # it declares operators
 from ._ops.boxes.spec import box_corners, convert_boxes
 from ._ops.chamfer.spec import chamfer_distance
 from ._ops.cylinders.spec import cylinder_query
+from ._ops.depthwise.spec import sparse_avg_pool
 from ._ops.distances.spec import gather_distances
 from ._ops.feature_neighbours.spec import feature_ball_query, feature_knn
 from ._ops.feature_sampling.spec import furthest_feature_sample, furthest_point_sample_with_dist
@@ -100,6 +102,7 @@ __all__ = [
     "scatter_points",
     "scatter_softmax",
     "set_num_threads",
+    "sparse_avg_pool",
     "sparse_conv",
     "sparse_max_pool",
     "voxelize",
@@ -111,12 +114,13 @@ if TYPE_CHECKING:
     from . import compat as compat
     from . import io as io
     from . import metrics as metrics
+    from . import nn as nn
     from . import onnx as onnx
     from . import plot as plot
 else:
 
     def __getattr__(name: str) -> object:
         """Subpackages load at their first use."""
-        if name in ("compat", "io", "metrics", "onnx", "plot"):
+        if name in ("compat", "io", "metrics", "nn", "onnx", "plot"):
             return import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

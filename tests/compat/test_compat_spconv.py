@@ -2,9 +2,11 @@
 # ruff: noqa: E402
 
 import copy
+import functools
 import pickle
 import sys
 from collections import OrderedDict
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -16,16 +18,16 @@ from frameworks import python
 from sparse_oracles import LAYERS, Layer, normal, random_cells
 
 import pointbox
-from pointbox._core.operator import Operator
 
 torch = require("torch")
 
+from sparse_models import operators_run
 from torch import nn
 from torch.testing import assert_close
 
 from pointbox.compat import spconv
-from pointbox.compat._mmcv.extension import sparse as mmcv
-from pointbox.compat._spconv.shuffling import shuffle_levels
+from pointbox.compat._mmcv import sparse as mmcv
+from pointbox.compat._spconv import fusion, version1
 
 on_gpu = pytest.mark.skipif(not has_gpu(), reason="PyTorch finds no GPU")
 SHAPE = (5, 6, 7)
@@ -91,9 +93,13 @@ def test_layers_equal_dense_ones(device, kind, layer):
     x, module = tensor(device, shape=layer.shape), kind(4, 5, *layer[1:5]).to(device)
     out, cells = module(x), x.indices.cpu().numpy()
     new_cells, new_shape = sparse.expected_cells(cells, layer)
-    assert (out.indices.tolist(), out.spatial_shape) == (new_cells.tolist(), [*new_shape])
+    assert (sorted(out.indices.tolist()), out.spatial_shape) == (
+        sorted(new_cells.tolist()),
+        [*new_shape],
+    )
     arrays = (each.cpu() for each in (x.features, module.weight, module.bias))
-    assert_close(out.features.cpu(), sparse.expected_conv(cells, layer, *arrays))
+    got = sparse.pick(out.dense().cpu(), new_cells)
+    assert_close(got, sparse.expected_conv(cells, layer, *arrays))
 
 
 def test_spconvs_oddities():
@@ -124,7 +130,7 @@ def test_indices_may_be_changed_between_layers():
 def test_dense_and_back_with_gradients(device):
     x = tensor(device)
     cells = x.indices.cpu().numpy()
-    x.indices = torch.cat([x.indices, x.indices.new_tensor([[-1] * 4, [0, 0, 0, 7]])])
+    x.indices = torch.cat([x.indices, x.indices.new_tensor([[-1] * 4, cells[5].tolist()])])
     x = x.replace_feature(torch.cat([x.features, x.features[:2]]).requires_grad_())
     grid = x.dense()
     assert grid.is_contiguous()
@@ -170,12 +176,6 @@ def test_no_rows_pass_through(device, training):
     assert_close(grid, torch.zeros(2, 3, 2, 3, 3, device=device))
 
 
-def operators_run(work):
-    with mock.patch.object(Operator, "kernel", autospec=True, side_effect=Operator.kernel) as spy:
-        result = work()
-    return result, [call.args[0].name for call in spy.call_args_list]
-
-
 def test_like_layers_in_a_row_share_a_map_until_the_indices_change():
     layers = [spconv.SubMConv3d(4, 4, 3, dilation=dilation) for dilation in (1, 1, 2, 2)]
     x = tensor()
@@ -185,7 +185,7 @@ def test_like_layers_in_a_row_share_a_map_until_the_indices_change():
     for mode in (torch.no_grad, torch.inference_mode):
         with mode():
             out = layers[0](copy.deepcopy(x))
-            out.indices[:, 1:] = out.indices[:, 1:].flip(0)
+            out.indices.numpy()[:, 1] = 4 - out.indices.numpy()[:, 1]
             fresh = spconv.SparseConvTensor(out.features, out.indices.clone(), SHAPE, 2)
             for changed in (out, copy.deepcopy(out), pickle.loads(pickle.dumps(out))):
                 assert_close(layers[1](changed).features, layers[1](fresh).features)
@@ -203,7 +203,8 @@ def test_evaluation_fuses_unless_a_hook_or_a_gradient_would_notice(ops):
     assert wanted.requires_grad
     with torch.no_grad(), ops.context():
         assert_close(model(x).features, wanted)
-        assert "convolve_rows_normalized" in operators_run(lambda: model(x))[1]
+        with mock.patch.object(nn.functional, "batch_norm", side_effect=AssertionError):
+            model(x)
         for module in model:
             with module.register_forward_hook(lambda module, *_: seen.append(module)):
                 assert_close(model(x).features, wanted)
@@ -232,27 +233,36 @@ class Residual(spconv.SparseModule):
         return replace_feature(out, self.relu(x.features + self.bn2(out.features)))
 
 
+@pytest.fixture
+def known(monkeypatch):
+    """`Residual` counts as a toolbox's block."""
+    source = fusion.fingerprint(Residual.forward, replace_feature)
+    monkeypatch.setitem(fusion._BLOCKS, source, ("bn1", "bn2"))
+    monkeypatch.setattr(fusion, "_norms_of", fusion._norms_of.__wrapped__)
+
+
 def fused_and_not(residual, x):
     """Whether a container fuses a block, whose result and effect on its input must be the same."""
     given, untouched = copy.deepcopy(x), copy.deepcopy(x)
     with torch.no_grad():
         wanted = residual.eval()(untouched)
-        got, names = operators_run(lambda: spconv.SparseSequential(residual)(given))
+        with mock.patch.object(nn.functional, "batch_norm", wraps=nn.functional.batch_norm) as norm:
+            got = spconv.SparseSequential(residual)(given)
     assert_close((got.features, given.features), (wanted.features, untouched.features))
     assert got.indice_dict.keys() == wanted.indice_dict.keys()
-    return "convolve_rows_residual" in names
+    return not norm.called
 
 
 @pytest.mark.needs("torch")
 @pytest.mark.parametrize("channels", [4, 64])
-def test_evaluation_fuses_a_residual_block(ops, channels):
+def test_evaluation_fuses_a_residual_block(ops, known, channels):
     x = tensor(ops.device, 20, channels)
     x = x.replace_feature(x.features.T.contiguous().T)
     with ops.context():
         assert fused_and_not(Residual(channels).to(x.features), x)
 
 
-def test_a_residual_block_is_not_fused_where_that_would_show(device):
+def test_a_residual_block_is_not_fused_where_that_would_show(device, known, monkeypatch):
     residual, x = Residual().to(device), tensor(device)
     assert fused_and_not(Residual().to(device).double(), tensor(device, dtype=np.float64))
     for module in residual.modules():
@@ -263,11 +273,17 @@ def test_a_residual_block_is_not_fused_where_that_would_show(device):
     assert fused_and_not(residual, x)
     own_call = {"__call__": lambda self, x: self.forward(x.minus())}
     assert not fused_and_not(type("Block", (Residual,), own_call)().to(device), x)
+    with monkeypatch.context() as patch:
+        patch.setitem(globals(), "replace_feature", lambda x, rows: x.replace_feature(2 * rows))
+        assert not fused_and_not(residual, x)
+    forward = Residual.forward
+    wrapper = functools.wraps(forward)(lambda self, x: forward(self, x).minus())
+    assert not fused_and_not(type("Block", (Residual,), {"forward": wrapper})().to(device), x)
     residual.relu = nn.Tanh()
     assert not fused_and_not(residual, x)
 
 
-def test_a_fused_residual_block_keeps_autocasts_types(device):
+def test_a_fused_residual_block_keeps_autocasts_types(device, known):
     residual, x = Residual().to(device).eval(), tensor(device)
     for features in (x.features, x.features.bfloat16()):
         with torch.no_grad(), torch.autocast(device, torch.bfloat16):
@@ -276,43 +292,32 @@ def test_a_fused_residual_block_keeps_autocasts_types(device):
         assert_close(got.features, wanted.features, atol=0.05, rtol=0.02)
 
 
-CALLS = []
+def test_a_fused_residual_block_trains_as_written(device, known):
+    residual, x = Residual().to(device), tensor(device)
+    twin = copy.deepcopy(residual)
+    (got, names), wanted = operators_run(lambda: spconv.SparseSequential(twin)(x)), residual(x)
+    sides = [
+        (
+            out.features,
+            torch.autograd.grad(out.features.sin().sum(), each.parameters()),
+            each.state_dict(),
+        )
+        for out, each in [(got, twin), (wanted, residual)]
+    ]
+    assert_close(*sides, atol=1e-4, rtol=1e-4)
+    assert names.count("normalize_rows") == 2
 
 
-@pytest.mark.parametrize(
-    ("ending", "plain"),
-    [
-        ("y += x.features", True),
-        ("assert x.features.dim() == 2; y = y + x.features", True),
-        ("pass", False),
-        ("y = y + y", False),
-        ("y = y - x.features", False),
-        ("y = y + x.features + x.features", False),
-        ("y = y + x.features * self.scale", False),
-        ("y = y + self.relu(x.features)", False),
-        ("own = x.features; own += y; y = own", False),
-        ("y = y + x.features; out = x", False),
-        ("y = y + x.features; self.scale = y", False),
-        ("y = y + x.features; self.downsample = None", False),
-        ("y = y + x.features; CALLS.append(y.dim())", False),
-        ("y = y + x.features; (lambda: CALLS.append(2))()", False),
-        ("y = y + x.features if self.training else y", False),
-    ],
-)
-def test_only_a_plain_residual_block_is_fused(ending, plain):
-    source = f"""def forward(self, x):
-        out = self.conv1(x)
-        out = self.conv2(out.replace_feature(self.relu(self.bn1(out.features))))
-        y = self.bn2(out.features)
-        {ending}
-        return out.replace_feature(self.relu(y))"""
-    exec(source, globals(), methods := {})
-    CALLS.clear()
-    residual = type("Block", (Residual,), methods)()
-    assert fused_and_not(residual, tensor()) == plain
-    assert len(CALLS) == 2 * ("CALLS" in ending)
-    with torch.autocast("cpu"):
-        assert not fused_and_not(residual, tensor())
+def test_a_block_that_only_looks_like_a_known_one_runs_as_written(known):
+    class Aliased(Residual):
+        def forward(self, x):
+            out = self.conv1(x)
+            out = self.conv2(replace_feature(out, self.relu(self.bn1(out.features))))
+            features = alias = self.bn2(out.features)
+            alias += x.features
+            return replace_feature(out, self.relu(features + x.features))
+
+    assert not fused_and_not(Aliased(), tensor())
 
 
 @pytest.mark.parametrize(("half", "error"), [(torch.float16, 0.004), (torch.bfloat16, 0.03)])
@@ -381,7 +386,9 @@ def test_an_overflow_is_flagged_and_gives_nan(device):
     assert_close(model(*few), wanted)
     out = model.sparse(*many)
     assert out.overflow
-    assert out.features.isnan().all()
+    for values in (out.features, out.dense(), spconv.SparseGlobalMaxPool()(out)):
+        assert values.isnan().all()
+    assert model.train().sparse(*many).overflow is None
 
 
 @on_gpu
@@ -494,32 +501,128 @@ def test_a_wrong_tensor_is_named():
             layer(x.features)
     with pytest.raises(ValueError, match="replace_feature"):
         x.features = x.features
-    with pytest.raises(NotImplementedError, match="up to three axes"):
-        spconv.SubMConv4d(4, 4, 3)
+    with pytest.raises(ValueError, match="batch index 1, but `batch_size` is 1"):
+        KEYED[0](spconv.SparseConvTensor(x.features, x.indices, SHAPE, 1))
+    with pytest.raises(ValueError, match=r"\[0, -1, 0, 0\], is off the grid"):
+        KEYED[0](spconv.SparseConvTensor(x.features[:1], torch.tensor([[0, -1, 0, 0]]), SHAPE, 1))
 
 
-def test_pv_rcnn_gets_strided_levels_shuffled_within_each_cloud(device, monkeypatch):
-    class VoxelSetAbstraction(nn.Module):
-        def forward(self, batch_inputs_dict, feats_dict):
-            return feats_dict["multi_scale_3d_feats"]
-
-    constants = SimpleNamespace(SPCONV_USE_DIRECT_TABLE=True)
+def test_new_cells_are_mixed_within_each_cloud_wherever_spconv_hashes_them(device, monkeypatch):
+    x, pool = tensor(device, 4000, shape=(20, 20, 20)), spconv.SparseMaxPool3d(2)
+    mixed, native = pool(x), spconv.SparseMaxPool3d(2, algo=spconv.ConvAlgo.Native)(x)
+    assert native.indices.tolist() == sorted(mixed.indices.tolist())
+    assert torch.equal(mixed.indices[:, 0], native.indices[:, 0])
+    assert torch.equal(mixed.indices, pool(x).indices)
+    assert_close(mixed.indices[:300, 1:].float().mean(0).tolist(), [4.5] * 3, atol=0.6, rtol=0)
+    constants = SimpleNamespace(SPCONV_USE_DIRECT_TABLE=False)
     monkeypatch.setitem(sys.modules, "spconv.constants", constants)
-    shuffle_levels(SimpleNamespace(VoxelSetAbstraction=VoxelSetAbstraction))
-    torch.manual_seed(0)
-    x, encoder = tensor(device, 4000, shape=(20, 20, 20)), VoxelSetAbstraction()
-    pool = spconv.SparseMaxPool3d(2)
-    pool.max_cells = 2100  # so there is padding
-    given = {"multi_scale_3d_feats": [x, halved := pool(x)]}
-    for training in (False, True):
-        (first, level), (_, again) = (encoder.train(training)({}, given) for _ in range(2))
-        assert first is x
-        assert torch.equal(level.dense(), halved.dense())
-        assert torch.equal(level.indices[:, 0], halved.indices[:, 0])
-        assert_close(level.indices[:300, 1:].float().mean(0).tolist(), [4.5] * 3, atol=0.6, rtol=0)
-        assert torch.equal(level.indices, again.indices) != training
-    constants.SPCONV_USE_DIRECT_TABLE = False
-    assert encoder({}, given)[1] is halved
+    assert torch.equal(pool(x).indices, native.indices)
+
+
+def test_a_grid_that_is_too_small_loses_no_row(device):
+    model, x = UNet().to(device).layers, tensor(device)
+    model = spconv.SparseSequential(*[*model][:5])
+    short = spconv.SparseConvTensor(x.features, x.indices, (4, 5, 6), 2)
+    out = model(short)
+    assert_close(out.features, model(x).features)
+    assert out.spatial_shape == [4, 5, 6]
+    for each in (short, out):
+        with pytest.raises(ValueError, match=r"`spatial_shape` is too small.* off the grid"):
+            each.dense()
+
+
+def test_four_axes_groups_and_a_submanifold_pool(device):
+    cells = torch.tensor([[0, 0, 1, 1, 1], [0, 1, 1, 1, 1], [0, 3, 1, 1, 1]], device=device)
+    features = torch.tensor([[1.0, 10], [2, 20], [4, 40]], device=device)
+    x = spconv.SparseConvTensor(features, cells.int(), (4, 4, 4, 4), 1)
+    layer = spconv.SubMConv4d(2, 2, 3, groups=2, bias=False).to(device)
+    nn.init.ones_(layer.weight)
+    assert layer(x).features.tolist() == [[3, 30], [3, 30], [4, 40]]
+    assert spconv.SparseMaxPool(4, 3, subm=True)(x).features[:, 0].tolist() == [2, 2, 4]
+
+
+def test_models_can_read_a_layers_pairs(device):
+    x = tensor(device)
+    out = spconv.SparseConv3d(4, 4, 2, 2, indice_key="down").to(device)(x)
+    rules = out.indice_dict["down"]
+    (sources, targets), counts = rules.indice_pairs.long(), rules.indice_pair_num
+    assert torch.equal(sources >= 0, torch.arange(60, device=device) < counts[:, None])
+    assert torch.equal(
+        out.indices[targets[targets >= 0], 1:], x.indices[sources[sources >= 0], 1:] // 2
+    )
+    assert (rules.pair_fwd.shape, rules.pair_bwd.shape) == ((8, len(out.indices)), (8, 60))
+    assert (rules.ksize, rules.spatial_shape, rules.is_subm) == ([2] * 3, [*SHAPE], False)
+    assert (out.benchmark, out.benchmark_record, out._timer) == (False, {}, None)
+
+
+def test_a_sum_keeps_the_order_and_keys_of_an_operand_that_has_all_its_cells(device):
+    x = tensor(device)
+    down = spconv.SparseConv3d(4, 4, 3, 2, 1, indice_key="down").to(device)(x)
+    up, part = spconv.SparseInverseConv3d(4, 4, 3, "down").to(device), down.select_by_index([5, 2])
+    total = spconv.sparse_add(part, down)
+    assert_close(total.dense(), down.dense() + part.dense())
+    wanted = down.replace_feature(sparse.pick(total.dense(), down.indices.cpu().numpy()))
+    assert_close(up(total).dense(), up(wanted).dense())
+
+
+def test_an_empty_batch_gives_every_parameter_a_gradient(device):
+    model = spconv.SparseSequential(spconv.SubMConv3d(4, 8, 3), nn.LayerNorm(8), nn.BatchNorm1d(8))
+    model.to(device)(tensor(device, 0)).dense().sum().backward()
+    assert not any(each.grad.any() for each in model.parameters())
+
+
+def test_checkpoints_need_no_voxel_count_and_a_reset_spares_a_subclasss_parameters():
+    layer = spconv.SparseConv3d(4, 8, 3, stride=2, record_voxel_count=True)
+    layer.load_state_dict(spconv.SparseConv3d(4, 8, 3, stride=2).state_dict())
+    assert len(layer(tensor()).indices) == layer.max_num_voxels_during_training
+    layer.norm = nn.LayerNorm(4)
+    layer.reset_parameters()
+    assert layer.norm.weight.tolist() == [1] * 4
+
+
+@pytest.mark.parametrize(
+    ("name", "size"), [("SubMConv3d", 3), ("SubMConv3d", 1), ("SparseConv3d", 2)]
+)
+def test_weights_go_both_ways_between_the_two_versions(name, size):
+    old, new = (getattr(each, name)(4, 6, size) for each in (version1, spconv))
+    assert old.weight.shape == (size, size, size, 4, 6)
+    for source, target in [(old, new), (new, old)]:
+        source.reset_parameters()
+        target.load_state_dict(source.state_dict())
+        assert_close(old(tensor()).dense(), new(tensor()).dense())
+
+
+def test_spconv_1s_oddities():
+    x = version1.SparseConvTensor(*inputs(), SHAPE, 2)
+    flat, cube = (version1.SubMConv3d(4, 4, size, indice_key="k") for size in ((1, 3, 3), 3))
+    cube.weight.data[:1], cube.bias = flat.weight.data, flat.bias
+    assert_close(flat(x).features, cube(x).features)
+    assert version1.SparseConv3d(4, 4, 1, stride=2)(x).spatial_shape == [*SHAPE]
+    dilated = version1.SubMConv3d(4, 4, 3, dilation=2, bias=False)
+    weight = dilated.weight.detach().clone()
+    weight[1, 1, 1] = 0  # that tap reads the cell itself, and the others are off centre
+    grid = nn.functional.conv3d(
+        nn.functional.pad(x.dense(), (1, 3) * 3), weight.permute(4, 3, 0, 1, 2), dilation=2
+    )
+    wanted = sparse.pick(grid, x.indices.numpy()) + x.features @ dilated.weight[1, 1, 1]
+    assert_close(dilated(x).features, wanted)
+    x.features = -x.features.abs()
+    version1.SparseSequential(nn.ReLU())(x)
+    assert not x.features.any()
+
+
+@pytest.mark.parametrize("file", ["spconv_model.pt", "spconv_program.pt2"])
+def test_what_the_last_release_saved_loads_and_agrees(file):
+    folder = Path(__file__).parents[1] / "data/released"
+    features, cells, wanted, new_cells = torch.load(folder / "spconv_results.pt")
+    if file.endswith(".pt"):
+        out = torch.load(folder / file, weights_only=False)(
+            spconv.SparseConvTensor(features, cells, SHAPE, 2)
+        )
+        got = out.features, out.indices
+    else:
+        got = torch.export.load(folder / file).module()(features, cells)
+    assert_close(got, (wanted, new_cells))
 
 
 def test_voxel_generators(device):
@@ -532,6 +635,10 @@ def test_voxel_generators(device):
     assert (cells.tolist(), counts.tolist()) == ([[0, 0, 2], [0, 1, 0]], [2, 1])
     assert voxels[..., 3].tolist() == [[1, 5], [3, 3]]
     assert spconv.gather_features_by_pc_voxel_id(counts, ids, -7).tolist() == [2, -7, 1, 2]
+    flat = spconv.PointToVoxel([1, 1], [0, 0, 3, 2], 4, 9, 2).generate_voxel_with_id(
+        points.to(device)
+    )
+    assert_close(flat[1:], (cells[:, 1:], counts, ids))
 
 
 def test_the_stand_in_has_what_clients_look_for():
@@ -545,7 +652,13 @@ def test_the_stand_in_has_what_clients_look_for():
         generator = Point2VoxelCPU3d([1, 1, 1], np.float32([0, 0, 0, 3, 2, 1]), 3, 9, 2)
         _, cells, _ = generator.point_to_voxel(tv.from_numpy(np.float32([[2, 1, 0]])))
         assert cells.numpy().tolist() == [[0, 1, 2]]
+        voxels = spconv.utils.VoxelGeneratorV2([1, 1, 1], [0, 0, 0, 3, 2, 1], 2)
+        assert voxels.generate(np.float32([[2, 1, 0]]))["coordinates"].tolist() == [[0, 1, 2]]
+        assert issubclass(spconv.SubMConv3d, spconv.conv.SparseConvolution)
+        assert spconv.SubMConv3d(4, 5, 3).weight.shape == (3, 3, 3, 4, 5)
         import spconv.pytorch as spconv
+        assert spconv.ops.get_conv_output_size([9], [3], [2], [1], [1]) == [5]
+        assert spconv.functional.sparse_add_hash_based and spconv.assign_name_for_sparse_modules
         assert issubclass(spconv.SubMConv3d, spconv.conv.SparseConvolution)
         assert spconv.modules.is_spconv_module(spconv.SparseSequential())
     """)

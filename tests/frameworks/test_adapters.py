@@ -77,7 +77,7 @@ CALLS = [
     ),
     ("scatter_softmax", "weights keys", {"size": 4}),
 ]
-SPARSE = {"kernel_map", "sparse_conv", "sparse_max_pool"}
+SPARSE = {"kernel_map", "sparse_avg_pool", "sparse_conv", "sparse_max_pool"}
 
 
 @pytest.fixture(params=sorted(ADAPTERS & BACKENDS.keys()))
@@ -136,7 +136,8 @@ def test_sparse_layers_give_numpys_result(adapter, options, count):
     def layers(cells, rows, weight, bias):
         found = pointbox.kernel_map(cells, GRID, 3, **options)
         out = pointbox.sparse_conv(rows, weight, found, bias=bias)
-        return found.cells, found.table, out, pointbox.sparse_max_pool(rows, found)
+        pooled = pointbox.sparse_max_pool(rows, found), pointbox.sparse_avg_pool(rows, found)
+        return found.cells, found.table, out, *pooled
 
     with adapter.context():
         got = adapter.apply(layers, [*map(adapter.array, given)], {})

@@ -131,19 +131,33 @@ def voxels(x):
 
 def sparse(x):
     rows, weight = x.rows[0].nan_to_num(0, 0, 0), torch.arange(540.0).sin().reshape(4, 3, 3, 3, 5)
-    same = pb.kernel_map(x.cells, GRID, 3, batch_size=2, dilation=(1, 2, 1), mode="submanifold")
-    halved = pb.kernel_map(x.cells, GRID, 3, batch_size=2, stride=2, padding=1)
+    inside = (x.cells >= 0).all(1) & (x.cells < torch.tensor([2, *GRID])).all(1)
+    cells = x.cells.where(inside[:, None], -1)
+    same = pb.kernel_map(cells, GRID, 3, batch_size=2, dilation=(1, 2, 1), mode="submanifold")
+    halved = pb.kernel_map(cells, GRID, 3, batch_size=2, stride=2, padding=1)
     doubled = pb.kernel_map(x.cells[:, :3], GRID[:2], 2, stride=2, mode="transposed", max_cells=99)
     down, each = pb.sparse_conv(rows, weight, halved), torch.arange(1.0, 5)
-    norm = each, each, each, None, each, 1e-3, True
+    norm = each, False, each, each, None, each
+    # Four axes around an origin, in mixed order, with targets that are repeated or off the grid.
+    wide = torch.cat([x.cells, x.cells[:, 1:2] % 3], 1) - torch.tensor([0, 4, 0, 2, 0]).int()
+    steps = (2, 1, 3, 2), (2, 1, 2, 1), (0, 0, 1, 0), (1, 1, 1, 2), (-2, 0, -1, 0)
+    window = (3, (9, 9, 8, 3), (5, 9, 4, 3), *steps)
+    off_centre = (2, GRID, GRID, (3, 2, 1), (1, 1, 1), (1, 1, 0), (2, 1, 1))
     return {
         "submanifold": (same.table, pb.sparse_conv(rows, weight, same, bias=each)),
         "regular": (halved.cells, halved.table, down),
         "transposed": (doubled.cells, doubled.table, doubled.overflow),
         "inverse": pb.sparse_conv(down, weight.transpose(0, 4) / 9, halved, inverse=True),
-        "normalized": ops.convolve_rows_normalized(rows, weight, same.table, *norm),
-        "residual": ops.convolve_rows_residual(-9 * rows[:, :4], rows, weight, same.table, *norm),
+        "mixed": ops.reach_cells(wide, "regular", 150, *window, True),
+        "any target": ops.link_cells(wide.flip(0), wide, "regular", *window),
+        "off centre": ops.link_cells(x.cells, x.cells, "submanifold", *off_centre),
+        "lookup": ops.link_cells(x.cells.flip(0), x.cells, "lookup", *off_centre),
+        "fused": ops.convolve_rows(rows, weight, same.table, *norm, -9 * rows[:, :4], 1e-3, True),
+        "grouped": pb.sparse_conv(rows[:, :4], weight[..., :2], halved, groups=2),
+        "depthwise": pb.sparse_conv(rows[:, :4], weight[..., :1], same, bias=each, groups=4),
         "pool": ops.pool_rows(x.rows[0], halved.table),
+        "average": pb.sparse_avg_pool(rows, halved),
+        "batch norm": ops.normalize_rows(rows[:, :4], each, None, rows[:, 1:], cells, 0.1, True),
     }
 
 

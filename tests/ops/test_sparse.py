@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sparse_oracles import LAYERS, normal, random_cells, random_layer
 
 import pointbox
-from pointbox._ops.kernel_maps.spec import build_map
+from pointbox._core.call import Call
+from pointbox._ops.kernel_maps.spec import link_cells
 from pointbox._ops.kernel_maps.window import Window
 
 torch = require("torch")
@@ -190,6 +191,26 @@ def test_gradients_of_many_rows_are_right_and_repeat_bit_for_bit(ops, channels, 
         )
 
 
+@pytest.mark.parametrize(("groups", "columns"), [(2, 10), (6, 6), (6, 12)])
+def test_groups_equal_a_block_diagonal_weight(ops, groups, columns):
+    layer = LAYERS["halving"]
+    cells, features = random_cells(layer.shape, 30), normal(30, 6)
+    weight, bias = normal(columns, 3, 3, 3, 6 // groups), normal(columns)
+    got = run(ops, layer, cells, pointbox.sparse_conv, features, weight, bias, groups=groups)
+    own = np.arange(columns)[:, None] * groups // columns == np.arange(6) * groups // 6
+    whole = np.tile(weight, groups) * own[:, None, None, None]
+    wanted = sparse.expected_conv(cells, layer, *doubles(features, whole, bias))
+    assert_allclose(ops.numpy(got), wanted.detach(), atol=1e-5)
+
+
+def test_an_average_keeps_channels_apart_and_does_not_overflow(ops):
+    layer = sparse.Layer((2, 4), (2, 2), (2, 2), (0, 0), (1, 1))
+    cells = np.int32([[0, 0, 0], [0, 0, 1], [0, 1, 3]])
+    features = np.float16([[1, np.inf, 40000], [2, 3, 40000], [5, 6, 7]])
+    got = ops.numpy(run(ops, layer, cells, pointbox.sparse_avg_pool, features))
+    assert_array_equal(got, np.float16([[1.5, np.inf, 40000], [5, 6, 7]]), strict=True)
+
+
 def test_pooling_equals_the_dense_one(ops, dtype):
     layer = LAYERS["halving"]
     cells, features = random_cells(layer.shape, 40), normal(40, 35, dtype=dtype) - 1
@@ -209,17 +230,10 @@ def test_pooling_gives_a_ties_gradient_to_the_first_tap(ops):
 
 @pytest.mark.needs("sized")
 @every_layer
-def test_cells_off_the_grid_are_skipped_and_repeats_count_once(ops, layer):
+def test_padding_is_skipped_and_repeats_count_once(ops, layer):
     cells = random_cells(layer.shape, 30)
     off = np.tile(cells[:1], (6, 1))
-    off[0], off[1, 0], off[2, -1], off[3, 1], off[4], off[5, 1] = (
-        -1,
-        2,
-        layer.shape[-1],
-        -1,
-        2**31 - 1,
-        -(2**31),
-    )
+    off[0], off[1:, 0], off[2, -1], off[3, 1], off[4, 0] = -1, -1, 2**31 - 1, -9, -(2**31)
     new_cells, table, *_ = make_map(ops, cells, **layer.options())
     got_cells, got, *_ = make_map(ops, np.concatenate([off, cells, cells[:3]]), **layer.options())
     table = np.where(table < 0, -1, table + 6)
@@ -238,15 +252,32 @@ def test_a_repeat_reads_only_itself_in_a_kernel_that_is_off_centre(ops, size, ow
     """mmcv pads a dilated submanifold kernel as if it had no dilation."""
     window = Window(1, (9, 9), (9, 9), (size, size), (1, 1), (size // 2,) * 2, (2, 2))
     with ops.context():
-        table = build_map(ops.array(np.int32([[0, 4, 4], [0, 4, 4]])), window, "submanifold").table
+        call = Call(flat=True)
+        cells = call.integers("cells", ops.array(np.int32([[0, 4, 4], [0, 4, 4]])), "ND", "int32")
+        (table,) = call.run(link_cells, cells, cells, "submanifold", *window)
     assert ops.numpy(table)[:, 1].tolist() == [1 if tap in own else -1 for tap in range(size**2)]
 
 
 @pytest.mark.needs("sized", "float64")
-def test_coordinates_beyond_int32_are_off_the_grid(ops):
-    cells = np.array([[0, 2**32 + 1, 1], [0, -(2**63), 1], [0, 1, 2]])
-    _, table, *_ = make_map(ops, cells, shape=(4, 4), kernel_size=3, mode="submanifold")
-    assert table.T.tolist() == [[-1] * 9, [-1] * 9, [-1] * 4 + [2] + [-1] * 4]
+@pytest.mark.parametrize("mode", ["submanifold", "regular"])
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ([0, 4, 1], r"Row 1 of `cells`, \[0, 4, 1\], is off the grid of `shape` \(4, 4\)"),
+        ([0, 1, -1], r"\[0, 1, -1\], is off the grid"),
+        ([1, 1, 1], "has the batch index 1, but `batch_size` is 1"),
+        ([0, 2**32 + 1, 1], "is off the grid"),
+        ([0, -(2**63), 1], "is off the grid"),
+        ([2**32, 1, 1], "has the batch index"),
+    ],
+)
+def test_a_cell_off_the_grid_is_named_or_sets_overflow(ops, mode, cell, message):
+    cells, options = np.array([[0, 1, 2], cell]), {"shape": (4, 4), "kernel_size": 3, "mode": mode}
+    with pytest.raises(Exception, match=message):
+        make_map(ops, cells, **options)
+    _, table, overflow, _ = make_map(ops, cells, **options, max_cells=9)
+    assert overflow.tolist() is True
+    assert table.max() == 0
 
 
 @pytest.mark.needs("sized")
@@ -359,7 +390,7 @@ HALVED = {"cells": CELLS, "shape": (4, 4), "kernel_size": 2, "stride": 2, "batch
     [
         ({"cells": CELLS[:, 1:]}, r"`cells` must have shape \(N, 3\).*batch index"),
         ({"cells": CELLS * 1.0}, "`cells` must hold integers"),
-        ({"shape": (4,)}, "`shape` must be two or three sizes"),
+        ({"shape": (4,) * 5}, "`shape` must be one to four sizes"),
         ({"shape": (4, 2**31)}, r"2\^30 cells a side"),
         ({"kernel_size": (2, 2, 2)}, "`kernel_size` must be one number or 2"),
         ({"kernel_size": 5}, "does not fit a grid of shape"),
@@ -383,6 +414,7 @@ def test_a_wrong_map_is_refused(change, message):
         ({"features": normal(6, 3)}, "as many rows as `the kernel map's input cells`, 5"),
         ({"features": normal(5, 2)}, r"\(Cout, 2, 2, 2\).*2 channels.*got \(4, 2, 2, 3\)"),
         ({"weight": normal(4, 4, 3)}, r"`weight` must have shape \(Cout, 2, 2, 3\)"),
+        ({"groups": 2}, "`groups`, 2, must divide the 3 channels"),
         ({"bias": normal(3)}, "`bias` must have as many rows as `weight`, 4"),
         ({"kernel_map": CELLS}, "`kernel_map` must be what `pointbox.kernel_map` gives"),
     ],

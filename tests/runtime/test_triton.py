@@ -18,6 +18,7 @@ from scenes import batch, scan, street
 import pointbox
 
 PACKAGE = Path(pointbox.__file__).parent
+CONVOLUTION = "pointbox._ops.sparse_conv.gpu"
 
 
 def kernel_names():
@@ -43,7 +44,7 @@ def cross_compile(target, *options):
 @pytest.mark.parametrize("target", ["sm_80", "sm_90", "gfx942"])
 def test_every_kernel_compiles_and_polls_past_the_cache(target):
     compiled = cross_compile(target, *["--float64"] * (target == "sm_90"))
-    unused = {"pointbox._ops.sparse_conv.gpu _split"} if target == "gfx942" else set()  # for TF32
+    unused = {f"{CONVOLUTION}.products split_weight"} if target == "gfx942" else set()  # for TF32
     assert {each["kernel"] for each in compiled} == set(kernel_names()) - unused
     # A spin loop on a cached load may never end.
     assert sum(each["polls"] > 0 for each in compiled) >= 3
@@ -218,3 +219,43 @@ def test_kernel_maps_in_several_levels_and_blocks(triton_ops, monkeypatch, optio
         got = pointbox.kernel_map(triton_ops.array(cells), (40, 600, 50), 3, **options)
     assert_array_equal(triton_ops.numpy(got.cells), wanted.cells)
     assert_array_equal(triton_ops.numpy(got.table), wanted.table)
+
+
+@pytest.mark.parametrize(
+    ("channels", "dtype"), [((96, 96), "float32"), ((40, 192), "float16"), ((128, 64), "float16")]
+)
+@pytest.mark.parametrize("stride", [1, 2])
+def test_convolution_with_ordered_rows_split_sums_and_listed_pairs(
+    triton_ops, monkeypatch, channels, dtype, stride
+):
+    torch = require("torch")
+    from pointbox import nn
+    from pointbox._ops.sparse_conv import gpu
+
+    monkeypatch.setattr(gpu.tables, "order_pays", lambda *_: True)
+    monkeypatch.setattr(gpu.tables, "_SEGMENT_BITS", 7)
+    monkeypatch.setattr(gpu.tiles, "card", lambda device: gpu.tiles.Card(0, 230_000))
+    for name, value in {"_LONG_TILE": 0, "_LEAST_SHARE": 50, "_LEAST_STEPS": 2}.items():
+        monkeypatch.setattr(gpu, name, value)
+    monkeypatch.setattr(gpu, "processors", lambda _: 7)
+    monkeypatch.setattr(gpu, "_layer", gpu._layer.__wrapped__)
+    monkeypatch.setattr(gpu.tiles, "for_weight_gradient", gpu.tiles.for_weight_gradient.__wrapped__)
+    torch.manual_seed(0)
+    cells, dtype = (torch.rand(1, 20, 20) < 0.4).nonzero(), getattr(torch, dtype)
+    conv = nn.Conv(*channels, (2, 3), stride=stride, padding=(0, 1), ndim=2)
+    block = nn.ConvBlock(conv, nn.BatchNorm(channels[1]), nn.ReLU()).eval().to(dtype)
+    features = torch.randn(len(cells), channels[0], dtype=dtype)
+
+    def results(device):
+        x = nn.SparseTensor(features.to(device).requires_grad_(), nn.Coordinates(cells.to(device)))
+        out = conv.to(device)(x)
+        gradients = torch.autograd.grad(out.features.sin().sum(), [x.features, conv.weight])
+        with torch.no_grad():
+            return out.features, *gradients, block.to(device)(x, out).features
+
+    wanted = results("cpu")
+    with triton_ops.context():
+        got = results(triton_ops.device)
+    for ours, other in zip(got, wanted, strict=True):
+        error = (ours.cpu().float() - other.float()).norm() / other.float().norm()
+        assert error < 4 * max(torch.finfo(dtype).eps, 1e-6)

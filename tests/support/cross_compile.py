@@ -22,20 +22,27 @@ from triton.compiler import ASTSource
 from triton.runtime.jit import mangle_type
 
 import pointbox
+from pointbox import nn
 from pointbox._runtime.gpu.jit import Kernel
 from pointbox.compat import mmcv as drop_ins
-from pointbox.compat import spconv
 from pointbox.compat._pointnet2_ops import ops as pointnet2_ops
 from pointbox.compat._pointops import ops as pointops
 from pointbox.compat._pytorch3d import ops as pytorch3d
 
-TARGETS = {
-    "sm_70": GPUTarget("cuda", 70, 32),
-    "sm_80": GPUTarget("cuda", 80, 32),
-    "sm_90": GPUTarget("cuda", 90, 32),
-    "gfx942": GPUTarget("hip", "gfx942", 64),
+CARDS = {  # the architecture, and the bytes of shared memory that a program may have
+    "sm_70": (70, 98_304),
+    "sm_75": (75, 65_536),
+    "sm_80": (80, 166_912),
+    "sm_86": (86, 101_376),
+    "sm_89": (89, 101_376),
+    "sm_90": (90, 232_448),
+    "sm_120": (120, 101_376),
+    "gfx942": (0, 65_536),
 }
-TF32 = ("sm_80", "sm_90")
+TARGETS = {
+    name: GPUTarget("cuda", number, 32) if number else GPUTarget("hip", name, 64)
+    for name, (number, _) in CARDS.items()
+}
 CALLS = {}
 
 
@@ -233,19 +240,17 @@ def sparse(given):
     cells, exact = torch.zeros(9, 4, dtype=torch.int32), given.points.dtype == torch.float64
     shape = (5000 if exact else 50,) * 3  # the larger takes several levels
     halved = pointbox.kernel_map(cells, shape, 3, stride=2, max_cells=9)
-    with mock.patch("pointbox._frameworks.torch.adapter.length", return_value=9):
-        pointbox.kernel_map(cells[:, :3], shape[:2], 2, stride=2, mode="transposed")
-    near = pointbox.kernel_map(cells, shape, 3, mode="submanifold")
-    features = given.points.new_zeros(9, 64, requires_grad=True)
-    weight = features.new_zeros(64, 3, 3, 3, 64, requires_grad=True)
-    pointbox.sparse_max_pool(features, halved).sum().backward()
-    for dtype in (features.dtype, torch.float16):
-        pointbox.sparse_conv(features.to(dtype), weight.to(dtype), near).sum().backward()
-    block = spconv.SubMConv3d(64, 64, 3), torch.nn.BatchNorm1d(64), torch.nn.ReLU()
-    with torch.no_grad():
-        fused = spconv.SparseSequential(*block).to(features.dtype).eval()
-        x = fused(spconv.SparseConvTensor(features, cells, shape, 1))
-        fused[0].convolve(x, fused[1], relu=True, skip=x.features)
+    x = nn.SparseTensor(given.points.new_zeros(9, 128, requires_grad=True), nn.Coordinates(cells))
+    x.coordinates.kernel_map(2, x.coordinates.generate(2, 2, max_cells=9, mixed=True), stride=2)
+    pointbox.sparse_max_pool(x.features, halved).sum().backward()
+    block = nn.ConvBlock(nn.SubmanifoldConv(128, 128, 3), nn.BatchNorm(128), nn.ReLU())
+    depthwise = nn.SubmanifoldConv(128, 128, 3, groups=128)
+    with mock.patch("pointbox._ops.sparse_conv.gpu.tables.order_pays", return_value=True):
+        depthwise.to(x.features)(block.to(x.features)(x, x)).features.sum().backward()
+    if not exact:
+        nn.SubmanifoldConv(128, 96, 3).half()(x.to(torch.float16)).features.sum().backward()
+        with torch.no_grad():
+            block.eval().half()(x.to(torch.float16))
 
 
 def compile_for(target, kernel, arguments, options):
@@ -306,8 +311,11 @@ def main():
         mock.patch("torch.version.hip", "6" if target.backend == "hip" else None),
         mock.patch.object(Kernel, "__call__", launch),
         mock.patch("pointbox._frameworks.torch.execution.backend_of", return_value="gpu"),
-        mock.patch("pointbox._ops.sparse_conv.gpu._has_tf32", return_value=chosen.target in TF32),
+        mock.patch("pointbox._ops.sparse_conv.gpu.tiles.card") as card,
     ):
+        from pointbox._ops.sparse_conv.gpu.tiles import Card
+
+        card.return_value = Card(*CARDS[chosen.target])
         for given in inputs:
             for name in chosen.only:
                 globals()[name](given)

@@ -13,7 +13,8 @@ from scenes import features, proposals
 
 import pointbox
 from pointbox._core.call import Call
-from pointbox._ops.sparse_conv.spec import convolve_rows_normalized, convolve_rows_residual
+from pointbox._ops.batch_norm.spec import normalize_rows
+from pointbox._ops.sparse_conv.spec import convolve_rows
 from pointbox.compat.mmcv import grouping_operation
 
 
@@ -96,11 +97,15 @@ def sparse_layers(x):
     features, weight = x.features[0], x.boxes[0, :4, :5].view(1, 2, 2, 5).expand(2, -1, -1, -1)
     out = pointbox.sparse_conv(features, weight, halved, bias=x.boxes[0, 0, :2])
     call, ones = Call(flat=True), out.new_ones(2)
-    arguments = (call.array("features", features.detach(), "NC"), weight.detach(), halved.table)
-    arguments += (None, ones, ones, None, None, 0.1, True)
-    (fused,) = call.run(convolve_rows_normalized, *arguments)
-    (fused,) = call.run(convolve_rows_residual, fused, *arguments)
-    return torch.cat([out / 64, pointbox.sparse_max_pool(features, halved)], 1), fused
+    layer = (call.array("features", features.detach(), "NC"), weight.detach(), halved.table)
+    norm = (ones, ones, None, None, out.detach(), 0.1, True)
+    (fused,) = call.run(convolve_rows, *layer, None, False, *norm)
+    each = x.boxes[0, :5, :4].reshape(5, 2, 2, 1)
+    depthwise = pointbox.sparse_conv(features, each, halved, groups=5)
+    gain = x.boxes[0, 1, :2]
+    normalized, _ = call.run(normalize_rows, out, gain, None, out, halved.cells, 0.1, True)
+    pooled = pointbox.sparse_max_pool(features, halved)
+    return torch.cat([out / 64, pooled, depthwise / 64, normalized / 64], 1), fused
 
 
 def model(*tensors):
@@ -121,7 +126,7 @@ def flat_model(*tensors):
         pointbox.reduce_segments(x.features, edges, reduce="mean"),
         pointbox.radius_pairs(x.points, x.boxes, 1.0, **flat),
         grouping_operation(x.features, x.indices.int(), sizes, sizes // 4),
-        pointbox.kernel_map(x.indices[:, :1].expand(-1, 3), (9, 9), 2, batch_size=9).table,
+        pointbox.kernel_map(x.indices[:, :1].expand(-1, 3), (99, 99), 2, batch_size=99).table,
     ]
 
 

@@ -4,6 +4,8 @@
 They take PyTorch tensors on any device, and need no spconv.
 """
 
+from pointbox.nn import fix_capacities
+
 from ._spconv.conv import (
     SparseConv1d,
     SparseConv2d,
@@ -23,7 +25,7 @@ from ._spconv.conv import (
     SubMConv3d,
     SubMConv4d,
 )
-from ._spconv.layer import ConvAlgo, SparseModule, fix_capacities
+from ._spconv.layer import ConvAlgo, SparseModule
 from ._spconv.modules import (
     AddTable,
     AddTableMisaligned,
@@ -37,6 +39,7 @@ from ._spconv.modules import (
     SparseSequential,
     SparseSyncBatchNorm,
     ToDense,
+    assign_name_for_sparse_modules,
     is_sparse_conv,
     is_spconv_module,
 )
@@ -101,6 +104,7 @@ __all__ = [
     "SubMConv3d",
     "SubMConv4d",
     "ToDense",
+    "assign_name_for_sparse_modules",
     "fix_capacities",
     "gather_features_by_pc_voxel_id",
     "is_sparse_conv",

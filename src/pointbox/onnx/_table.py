@@ -14,12 +14,12 @@ from onnxscript import evaluator, opset18
 
 from .._core.operator import OPERATORS, Operator
 from .._frameworks.torch import adapter as _adapter  # noqa: F401  # it registers the operators
-from . import _boxes, _gathering, _neighbours, _pooling, _sampling, _sparse, _voxels
+from . import _boxes, _gathering, _kernel_maps, _neighbours, _pooling, _sampling, _sparse, _voxels
 from . import _xp as xp
 from ._graph import Value, recording
 from ._optimizer import keep_small_constants
 
-_FAMILIES = _boxes, _gathering, _neighbours, _pooling, _sampling, _sparse, _voxels
+_FAMILIES = _boxes, _gathering, _kernel_maps, _neighbours, _pooling, _sampling, _sparse, _voxels
 _WIDER = {"float16": xp.float32, "bfloat16": xp.float32, "int32": xp.int64}
 _CURES = {
     "backward": "Gradients cannot be exported. Export the model's forward pass alone.",

@@ -27,5 +27,45 @@ RETIRED: dict[str, Callable[..., Any]] = {
             )
         )
     ),
+    "convolve_rows_normalized(Tensor features, Tensor weight, Tensor table, Tensor? bias, "
+    "Tensor mean, Tensor variance, Tensor? gain, Tensor? shift, float epsilon, bool relu) "
+    "-> Tensor": (
+        lambda features, weight, table, bias, mean, variance, gain, shift, epsilon, relu: (
+            _ops.convolve_rows(
+                features,
+                weight,
+                table,
+                bias,
+                False,
+                mean,
+                variance,
+                gain,
+                shift,
+                None,
+                epsilon,
+                relu,
+            )
+        )
+    ),
+    "convolve_rows_residual(Tensor skip, Tensor features, Tensor weight, Tensor table, "
+    "Tensor? bias, Tensor mean, Tensor variance, Tensor? gain, Tensor? shift, float epsilon, "
+    "bool relu) -> Tensor": (
+        lambda skip, features, weight, table, bias, mean, variance, gain, shift, epsilon, relu: (
+            _ops.convolve_rows(
+                features,
+                weight,
+                table,
+                bias,
+                False,
+                mean,
+                variance,
+                gain,
+                shift,
+                skip,
+                epsilon,
+                relu,
+            )
+        )
+    ),
 }
 """Each released schema, and a function of its arguments that gives its results."""

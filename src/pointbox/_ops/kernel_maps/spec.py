@@ -11,10 +11,11 @@ from ..._core.call import Call
 from ..._core.dispatch import framework_of
 from ..._core.operator import Array, Int32, Operator, Result, Trim
 from ..._core.typing import ArrayT, Generic, Input, NamedTuple
-from .window import Sizes, Window, centred, regular_shape, transposed_shape
+from .window import MAX_AXES, Sizes, Window, centred, regular_shape, transposed_shape
 
 _ADVICE = "Pass `max_cells` to `pointbox.kernel_map`, which fixes its shapes."
-_MAX_CELLS = 2**30  # tables hold rows in 32 bits
+MAX_CELLS = 2**30  # tables hold rows in 32 bits
+_INT32_MAX = 2**31 - 1
 
 
 class KernelMap(NamedTuple, Generic[ArrayT]):
@@ -27,8 +28,8 @@ class KernelMap(NamedTuple, Generic[ArrayT]):
         kernel_size: The taps along each axis.
         input_cells: The cells that the map was made from. None in a submanifold map, where they
             are ``cells``.
-        overflow: With ``max_cells``, a boolean array with no axes: whether cells were left out.
-            Otherwise None.
+        overflow: With ``max_cells``, a boolean array with no axes: whether cells were left out,
+            or were off the grid. Otherwise None.
     """
 
     cells: ArrayT
@@ -54,11 +55,12 @@ def kernel_map(
 ) -> KernelMap[ArrayT]:
     """Work out a sparse layer's geometry (its rulebook, or indice pairs) for `sparse_conv`.
 
-    A cell off the grid, such as a row of -1, is skipped: it reads nothing and nothing reads it. Of
+    A row with a negative batch index is padding: it reads nothing and nothing reads it. Any other
+    cell off the grid is an error, so the call waits for a GPU unless it has ``max_cells``. Of
     repeated cells only the first is read. In a submanifold map each later one reads just itself.
 
     Args:
-        cells: ``(N, 3)`` or ``(N, 4)`` integers: the batch index, then two or three coordinates.
+        cells: ``(N, 1 + D)`` integers: the batch index, then one to four coordinates.
         shape: The grid's size along each coordinate.
         kernel_size: One number, or one for each axis, as are the next four. At most 4,096 taps.
         batch_size: Batch indices are below this.
@@ -67,11 +69,12 @@ def kernel_map(
         dilation: Likewise.
         output_padding: What a transposed layer adds to its output's shape.
         mode: ``"regular"`` writes every cell whose window holds an input cell, and
-            ``"transposed"`` every cell in an input cell's window. Both give them sorted, and wait
-            for a GPU to learn their number. ``"submanifold"`` writes the input's own cells, in
-            their order, and needs an odd kernel and a stride of 1.
-        max_cells: Give exactly this many new cells, padded with rows of -1, and never wait. If
-            there are more, the last are left out and the map's ``overflow`` is true.
+            ``"transposed"`` every cell in an input cell's window. Both give them sorted.
+            ``"submanifold"`` writes the input's own cells, in their order, and needs an odd kernel
+            and a stride of 1.
+        max_cells: Never wait, and give exactly this many new cells, padded with rows of -1. If
+            there are more, or an input cell is off the grid, the map's ``overflow`` is true. A
+            submanifold map keeps its input's rows, whatever the number.
 
     Returns:
         A `KernelMap`, which any number of layers with this geometry may share.
@@ -84,8 +87,8 @@ def kernel_map(
         >>> halved.table.tolist()
         [[0, -1], [1, -1], [-1, -1], [-1, 2]]
     """
-    if not isinstance(shape, (tuple, list, np.ndarray)) or len(shape) not in (2, 3):
-        raise ValueError(f"`shape` must be two or three sizes, got {shape!r}.")
+    if not isinstance(shape, (tuple, list, np.ndarray)) or not 1 <= len(shape) <= MAX_AXES:
+        raise ValueError(f"`shape` must be one to four sizes, got {shape!r}.")
     axes = len(shape)
     shape = per_axis("shape", shape, axes, 1)
     kernel_size = per_axis("kernel_size", kernel_size, axes, 1)
@@ -100,13 +103,23 @@ def kernel_map(
     if mode == "submanifold":
         if max(stride) > 1:
             raise ValueError(f"A submanifold map's `stride` must be 1, got {stride}.")
-        return build_map(cells, centred(batch_size, shape, kernel_size, dilation), mode)
-    steps = (kernel_size, stride, padding, dilation)
-    if mode == "regular":
-        new_shape = regular_shape(shape, *steps)
+        window = centred(batch_size, shape, kernel_size, dilation)
     else:
-        new_shape = transposed_shape(shape, *steps, output_padding)
-    return build_map(cells, Window(batch_size, shape, new_shape, *steps), mode, max_cells)
+        steps = (kernel_size, stride, padding, dilation)
+        if mode == "regular":
+            new_shape = regular_shape(shape, *steps)
+        else:
+            new_shape = transposed_shape(shape, *steps, output_padding)
+        window = Window(batch_size, shape, new_shape, *steps)
+    return _build(cells, window, mode, None if max_cells is None else capacity(max_cells))
+
+
+def capacity(max_cells: Any) -> int:
+    """A checked ``max_cells``."""
+    max_cells = checks.integer("max_cells", max_cells, 1)
+    if max_cells > MAX_CELLS:
+        raise ValueError(f"`max_cells` must be at most {MAX_CELLS:,}, got {max_cells:,}.")
+    return max_cells
 
 
 def per_axis(name: str, value: Any, axes: int, least: int) -> Sizes:
@@ -118,38 +131,34 @@ def per_axis(name: str, value: Any, axes: int, least: int) -> Sizes:
     return tuple([checks.integer(name, each, least) for each in value])
 
 
-def build_map(
-    cells: Array, window: Window, mode: str, max_cells: int | None = None
-) -> KernelMap[Array]:
-    """`kernel_map` for a window that has been worked out."""
+def _build(cells: Array, window: Window, mode: str, max_cells: int | None) -> KernelMap[Array]:
     window.check()
     call = Call(flat=True)
     cells = _narrowed(call, cells, len(window.shape))
     _check_cells(call, cells, window.shape)
-    options = window.in_three_axes()
+    waits = max_cells is None
+    cells, stray = call.run(screen_cells, cells, window.batch_size, window.shape, (), waits)
+    overflow = None if waits else stray[0]
     if mode == "submanifold":
-        (table,) = call.run(link_cells, cells, cells, mode, *options)
-        return KernelMap(cells, window.shape, table, window.kernel_size, None, None)
-    if max_cells is None:
-        new, overflow = call.run_trimmed(reach_cells, cells, mode, -1, *options)[0], None
-        (table,) = call.run(link_cells, new, cells, mode, *options)
+        (table,) = call.run(link_cells, cells, cells, mode, *window)
+        return KernelMap(cells, window.shape, table, window.kernel_size, None, overflow)
+    if waits:
+        new = call.run_trimmed(reach_cells, cells, mode, -1, *window)[0]
+        (table,) = call.run(link_cells, new, cells, mode, *window)
     else:
-        max_cells = checks.integer("max_cells", max_cells, 1)
-        if max_cells > _MAX_CELLS:
-            raise ValueError(f"`max_cells` must be at most {_MAX_CELLS:,}, got {max_cells:,}.")
-        new, count, table = call.run(reach_and_link, cells, mode, max_cells, *options)
-        overflow = count[0] > max_cells
+        new, count, table = call.run(reach_and_link, cells, mode, max_cells, *window)
+        overflow = overflow | (count[0] > max_cells)
     return KernelMap(new, window.new_shape, table, window.kernel_size, cells, overflow)
 
 
 def _narrowed(call: Call, cells: Array, axes: int) -> Array:
-    """As int32. What does not fit becomes -1, since a cast could put it on the grid."""
+    """As int32. What does not fit is clamped, since a cast could put it on the grid."""
     framework = framework_of(cells)
     if hasattr(cells, "dtype") and framework.dtype(cells) == "int32":
         return call.integers("cells", cells, ("N", 1 + axes), "int32")
     wide = call.integers("cells", cells, ("N", 1 + axes))
-    fits = call.cast((wide >= 0) & (wide < _MAX_CELLS), "int32")
-    return call.cast(wide, "int32") * fits + (fits - 1)
+    above, below = call.cast(wide > _INT32_MAX, "int32"), call.cast(wide < -_INT32_MAX, "int32")
+    return call.cast(wide, "int32") * (1 - above - below) + (above - below) * _INT32_MAX
 
 
 def _check_cells(call: Call, cells: Array, shape: Sizes) -> None:
@@ -162,15 +171,13 @@ def _check_cells(call: Call, cells: Array, shape: Sizes) -> None:
             f"index, then the coordinates. Got {(rows, columns)}. For one cloud, put a column of "
             f"zeros in front."
         )
-    elif checks.known(rows > _MAX_CELLS):
-        raise ValueError(f"`cells` may have {_MAX_CELLS:,} rows at most, got {rows:,}.")
 
 
 def table_of(
     call: Call, features: Array, kernel_map: KernelMap[Array], inverse: bool = False
 ) -> Array:
     """The table by which a layer reads `features`, checked against them."""
-    if not isinstance(kernel_map, KernelMap):
+    if not hasattr(kernel_map, "table"):  # those of `pointbox.nn` have the same fields
         got = type(kernel_map).__name__
         raise TypeError(f"`kernel_map` must be what `pointbox.kernel_map` gives, got {got}.")
     table = call.integers("kernel_map", kernel_map.table, "KM", "int32")
@@ -180,6 +187,14 @@ def table_of(
         return table
     call.same_rows("features", features, "kernel_map.cells", kernel_map.cells)
     return call.run(reverse_table, table, call.integers("kernel_map", inputs, "ND", "int32"))[0]
+
+
+@Operator.having(flat=True, planned=False)
+def screen_cells(
+    cells: Int32, batch_size: int, shape: tuple[int, ...], origin: tuple[int, ...], strict: bool
+) -> tuple[Result, Result]:
+    """A copy of the cells, and whether one is off the grid. If `strict`, that is an error."""
+    return (tuple(cells.shape), "int32"), ((1,), "bool")
 
 
 @Operator.having(flat=True, planned=False, trim=Trim(results=(0,), count=1, advice=_ADVICE))
@@ -194,10 +209,13 @@ def reach_cells(
     stride: tuple[int, ...],
     padding: tuple[int, ...],
     dilation: tuple[int, ...],
+    origin: tuple[int, ...] = (),
+    mixed: bool = False,
 ) -> tuple[Result, Result]:
     """The new cells, sorted and padded with -1, and how many there are, whether or not they fit.
 
-    A `max_cells` of -1 leaves room for all. The further options are a `Window` in three axes.
+    A `max_cells` of -1 leaves room for all. The further options are a `Window`. `mixed` sorts
+    each batch entry's cells by `window.mix` of their keys, rather than by their coordinates.
     """
     if max_cells < 0:
         window = Window(batch_size, shape, new_shape, kernel_size, stride, padding, dilation)
@@ -217,8 +235,14 @@ def link_cells(
     stride: tuple[int, ...],
     padding: tuple[int, ...],
     dilation: tuple[int, ...],
+    origin: tuple[int, ...] = (),
 ) -> tuple[Result]:
-    """The table. `new_cells` are `cells` in a submanifold map, and else come from `reach_cells`."""
+    """The table by which any `new_cells` read `cells`. Those off their grid are skipped.
+
+    Of repeated `cells` the first is read. A later repeat among `new_cells` reads nothing in the
+    modes "regular" and "transposed". It reads itself in "submanifold", where both arrays are the
+    same. In "lookup", which has a stride of 1 and no reverse, it reads what the first does.
+    """
     return (((math.prod(kernel_size), new_cells.shape[0]), "int32"),)
 
 
@@ -234,6 +258,8 @@ def reach_and_link(
     stride: tuple[int, ...],
     padding: tuple[int, ...],
     dilation: tuple[int, ...],
+    origin: tuple[int, ...] = (),
+    mixed: bool = False,
 ) -> tuple[Result, Result, Result]:
     """The results of `reach_cells` and `link_cells` at once, where the table's size is given."""
     table = (math.prod(kernel_size), max_cells)

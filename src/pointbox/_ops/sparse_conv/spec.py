@@ -8,9 +8,10 @@ from ..._core import checks
 from ..._core.call import Call
 from ..._core.operator import Array, Backward, Int32, Operator, Result
 from ..._core.typing import ArrayT, Input
+from ..depthwise.spec import convolve_channels, convolve_rows_bias_backward
 from ..kernel_maps.spec import KernelMap, reverse_table, table_of
 
-_MAX_WEIGHTS = 2**31 - 1  # kernels address a weight in 32 bits
+MAX_WEIGHTS = 2**31 - 1  # kernels address a weight in 32 bits
 
 
 def sparse_conv(
@@ -20,6 +21,7 @@ def sparse_conv(
     *,
     bias: Array | None = None,
     inverse: bool = False,
+    groups: int = 1,
 ) -> ArrayT:
     """Convolve the features of a grid's occupied cells, as spconv and MinkowskiEngine do.
 
@@ -29,11 +31,12 @@ def sparse_conv(
 
     Args:
         features: ``(N, Cin)``, a row for each cell that the map was made from.
-        weight: ``(Cout, *kernel_size, Cin)``.
+        weight: ``(Cout, *kernel_size, Cin / groups)``.
         kernel_map: From `kernel_map`.
         bias: ``(Cout,)``.
         inverse: Go back through the map, as a U-Net's decoder does. ``features`` then has a row
             for each of ``kernel_map.cells``, and the result one for each of its input cells.
+        groups: As in a dense convolution. With one channel in each, it is depthwise.
 
     Returns:
         ``(M, Cout)``, a row for each of ``kernel_map.cells``, in the promoted type of ``features``
@@ -50,7 +53,8 @@ def sparse_conv(
     features = call.array("features", features, "NC")
     weight = call.array("weight", weight, None)
     table = table_of(call, features, kernel_map, checks.flag("inverse", inverse))
-    _check_weight(call, weight, features, table, kernel_map.kernel_size)
+    groups = checks.integer("groups", groups, 1)
+    _check_weight(call, weight, features, table, kernel_map.kernel_size, groups)
     dtype = call.promoted(features, weight)
     if bias is not None:
         bias = call.array("bias", bias, ("Cout",))
@@ -58,23 +62,32 @@ def sparse_conv(
         bias = call.cast(bias, call.promoted(bias))
     features, weight = call.cast(features, dtype), call.cast(weight, dtype)
     mirrored = kernel_map.input_cells is None
-    return call.run(convolve_rows, features, weight, table, bias, mirrored)[0]
+    depthwise = groups > 1 and weight.shape[0] == groups and weight.shape[-1] == 1
+    operator = convolve_channels if depthwise else convolve_rows
+    return call.run(operator, features, weight, table, bias, mirrored, keep=1)[0]
 
 
-def _check_weight(call: Call, weight: Array, features: Array, table: Array, sizes: Any) -> None:
+def _check_weight(
+    call: Call, weight: Array, features: Array, table: Array, sizes: Any, groups: int
+) -> None:
     shape, channels, taps = tuple(weight.shape), features.shape[1], table.shape[0]
     if any(size is None for size in (*shape, channels, taps)):
-        call.later(_check_weight, call, weight, features, table, sizes)
+        call.later(_check_weight, call, weight, features, table, sizes, groups)
         return
+    if channels % groups or (shape and shape[0] % groups):
+        raise ValueError(
+            f"`groups`, {groups}, must divide the {channels} channels of `features` and the first "
+            f"size of `weight`, whose shape is {shape}."
+        )
     if type(sizes[0]) is not int:  # the map was an argument of a traced function
         sizes = shape[1:-1] if math.prod(shape[1:-1]) == taps else (f"{taps} taps",)
-    if shape[1:] != (*sizes, channels):
+    if shape[1:] != (*sizes, channels // groups):
         raise ValueError(
-            f"`weight` must have shape (Cout, {', '.join(map(str, sizes))}, {channels}), for the "
-            f"map's kernel and the {channels} channels of `features`, got {shape}."
+            f"`weight` must have shape (Cout, {', '.join(map(str, sizes))}, {channels // groups}), "
+            f"for the map's kernel and the {channels} channels of `features`, got {shape}."
         )
-    if checks.known(math.prod(shape) > _MAX_WEIGHTS):
-        raise ValueError(f"`weight` may have {_MAX_WEIGHTS:,} elements at most, got shape {shape}.")
+    if checks.known(math.prod(shape) > MAX_WEIGHTS):
+        raise ValueError(f"`weight` may have {MAX_WEIGHTS:,} elements at most, got shape {shape}.")
 
 
 # None of these is planned: their launches depend on alignment, and on PyTorch's TF32 setting.
@@ -83,81 +96,76 @@ _operator = Operator.having(flat=True, planned=False)
 
 @_operator
 def convolve_rows(
-    features: Array, weight: Array, table: Int32, bias: Array | None, mirrored: bool
+    features: Array,
+    weight: Array,
+    table: Int32,
+    bias: Array | None,
+    mirrored: bool,
+    mean: Array | None = None,
+    variance: Array | None = None,
+    gain: Array | None = None,
+    shift: Array | None = None,
+    skip: Array | None = None,
+    epsilon: float = 0.0,
+    relu: bool = False,
+    ordered: Int32 | None = None,
+    pairs: Int32 | None = None,
 ) -> tuple[Result]:
-    """The result, in the type of `features`. `weight` and `bias` may have other float types.
+    """The result, in the type of `features`. The other floats may have other types.
 
-    `mirrored` promises that the table's reverse is the table itself with its taps in reverse order.
+    The number of groups is the features' channels over the weight's. `mirrored` promises that the
+    table's reverse is the table itself with its taps in reverse order.
+
+    With `mean` and `variance`, an evaluated batch norm follows, then the sum with `skip`, which is
+    an array like the result, and then perhaps a ReLU. Those have no gradient.
+
+    `ordered` and `pairs` are what ``gpu/tables.py`` derives from the table, if the caller keeps it.
     """
     return (((table.shape[1], weight.shape[0]), features.dtype),)
 
 
 @_operator
-def convolve_rows_normalized(
-    features: Array,
-    weight: Array,
-    table: Int32,
-    bias: Array | None,
-    mean: Array,
-    variance: Array,
-    gain: Array | None,
-    shift: Array | None,
-    epsilon: float,
-    relu: bool,
-) -> tuple[Result]:
-    """`convolve_rows`, then an evaluated batch norm and perhaps ReLU. It has no gradient."""
-    return (((table.shape[1], weight.shape[0]), features.dtype),)
-
-
-@_operator
-def convolve_rows_residual(
-    skip: Array,
-    features: Array,
-    weight: Array,
-    table: Int32,
-    bias: Array | None,
-    mean: Array,
-    variance: Array,
-    gain: Array | None,
-    shift: Array | None,
-    epsilon: float,
-    relu: bool,
-) -> tuple[Result]:
-    """`convolve_rows_normalized`, plus `skip` before the ReLU. That is an array like the result."""
-    return (((table.shape[1], weight.shape[0]), features.dtype),)
-
-
-@_operator
 def convolve_rows_backward(
-    upstream: Array, weight: Array, reverse: Int32, mirrored: bool
+    upstream: Array,
+    weight: Array,
+    reverse: Int32,
+    mirrored: bool,
+    groups: int = 1,
+    ordered: Int32 | None = None,
 ) -> tuple[Result]:
     """The gradient of the features, from the reversed table or else from the `mirrored` one."""
-    return (((reverse.shape[1], weight.shape[-1]), upstream.dtype),)
+    return (((reverse.shape[1], groups * weight.shape[-1]), upstream.dtype),)
 
 
 @_operator
 def convolve_rows_weight_backward(
-    upstream: Array, features: Array, table: Int32, weight: Array
+    upstream: Array, features: Array, table: Int32, weight: Array, pairs: Int32 | None = None
 ) -> tuple[Result]:
     """The gradient of `weight`, whose values are not read."""
     return ((tuple(weight.shape), weight.dtype),)
 
 
-@_operator
-def convolve_rows_bias_backward(upstream: Array, bias: Array) -> tuple[Result]:
-    """The gradient of `bias`, whose values are not read."""
-    return ((tuple(bias.shape), bias.dtype),)
+def groups_of(features: Array, weight: Array) -> int:
+    return features.shape[1] // weight.shape[-1] if weight.shape[-1] else 1
 
 
 @convolve_rows.differentiate
 def _gradient(backward: Backward) -> Sequence[Array | None]:
-    run, (upstream,), (features, weight, table, bias, mirrored), _, wanted = backward
+    run, (upstream,), arguments, _, wanted = backward
+    features, weight, table, bias, mirrored, mean, *_, ordered, pairs = arguments
+    if mean is not None:
+        raise NotImplementedError(
+            "A convolution that was fused with its batch norm has no gradient. Trace or export "
+            "the model with gradients on."
+        )
     of_features = of_weight = of_bias = None
     if wanted[1]:
-        (of_weight,) = run(convolve_rows_weight_backward, upstream, features, table, weight)
+        (of_weight,) = run(convolve_rows_weight_backward, upstream, features, table, weight, pairs)
     if bias is not None and wanted[3]:
         (of_bias,) = run(convolve_rows_bias_backward, upstream, bias)
     if wanted[0]:
-        reverse = table if mirrored else run(reverse_table, table, features)[0]
-        (of_features,) = run(convolve_rows_backward, upstream, weight, reverse, mirrored)
+        if not mirrored:
+            (table,), ordered = run(reverse_table, table, features), None
+        options = (mirrored, groups_of(features, weight), ordered)
+        (of_features,) = run(convolve_rows_backward, upstream, weight, table, *options)
     return of_features, of_weight, None, of_bias

@@ -265,6 +265,11 @@ def _check_points(call: Call, points: Array) -> None:
         raise ValueError(f"`points` may have {_MOST:,} rows in all, got {batch * size:,}.")
 
 
+def grid_shape(voxel_size: Any, bounds: Any) -> tuple[int, ...]:
+    """The number of cells along each axis."""
+    return _grid(voxel_size, bounds, False)[2]
+
+
 def _grid(voxel_size: Any, bounds: Any, may_be_endless: bool) -> tuple[tuple[Any, ...], ...]:
     """The grid's low corner, the size of its cells, and their number along each axis."""
     x, y, z = size = checks.numbers("voxel_size", voxel_size, 3, repeat=True)

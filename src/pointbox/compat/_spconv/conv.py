@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..._frameworks.torch.adapter import run
-from ..._ops.kernel_maps.spec import per_axis, reverse_table
-from ..._ops.sparse_conv.spec import convolve_rows, convolve_rows_normalized, convolve_rows_residual
+from pointbox.nn.functional import conv_features
+from pointbox.nn.geometry import per_axis
+
 from .._shared import checks
-from .layer import ConvAlgo, WindowLayer, spoiled
+from .layer import ConvAlgo, WindowLayer
 from .tensor import SparseConvTensor
 
 
@@ -44,31 +44,45 @@ class SparseConvolution(WindowLayer):
         device: Any = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(ndim, kernel_size, stride, padding, dilation, subm, indice_key, algo, name)
-        if groups != 1:
-            raise ValueError(f"`groups` must be 1, as in spconv, got {groups}.")
+        steps, counts = (kernel_size, stride, padding, dilation), record_voxel_count and not inverse
+        super().__init__(ndim, *steps, subm, indice_key, algo, counts, name)
         self.in_channels = checks.integer("in_channels", in_channels, 1)
         self.out_channels = checks.integer("out_channels", out_channels, 1)
+        if in_channels % checks.integer("groups", groups, 1) or out_channels % groups:
+            raise ValueError(
+                f"`groups`, {groups}, must divide {in_channels} and {out_channels} channels."
+            )
         self.groups, self.transposed, self.inverse = groups, transposed, inverse
         self.output_padding = [*per_axis("output_padding", output_padding, ndim, 0)]
         self.fp32_accum = fp32_accum
-        self.conv1x1 = max(self.kernel_size) == 1 and (subm or max(self.stride) == 1)
+        self.conv1x1 = (
+            max(self.kernel_size) == 1 and (subm or max(self.stride) == 1) and groups == 1
+        )
         if self.conv1x1 and not subm and max(self.padding):
             raise ValueError(f"`padding` must be 0 for a kernel and stride of 1, got {padding}.")
-        shape = (out_channels, *self.kernel_size, in_channels)
+        shape = (out_channels, *self.kernel_size, in_channels // groups)
         self.weight = nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
         self.bias = nn.Parameter(self.weight.new_empty(out_channels)) if bias else None
-        counts = record_voxel_count and not subm and not inverse
-        count = torch.zeros(1, dtype=torch.int32, device=device) if counts else None
-        self.max_num_voxels_during_training: Tensor | None
-        self.register_buffer("max_num_voxels_during_training", count)
-        self.record_voxel_count = counts
-        self.reset_parameters()
+        self.to(self.weight.device).reset_parameters()
 
     def reset_parameters(self) -> None:
-        bound = (self.in_channels * math.prod(self.kernel_size)) ** -0.5
-        for parameter in self.parameters():
-            nn.init.uniform_(parameter, -bound, bound)
+        bound = (self.in_channels // self.groups * math.prod(self.kernel_size)) ** -0.5
+        nn.init.uniform_(self.weight, -bound, bound)
+        if self.bias is not None:
+            nn.init.uniform_(self.bias, -bound, bound)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """A weight in the other spconv version's layout loads too, where its shape tells."""
+        saved, shape = state_dict.get(f"{prefix}weight"), self.weight.shape
+        if isinstance(saved, Tensor) and saved.ndim == len(shape) and saved.shape != shape:
+            moved = self._from_other_layout(saved)
+            if moved.shape == shape:  # both versions read a pointwise weight's memory alike
+                state_dict[f"{prefix}weight"] = saved.reshape(shape) if self.conv1x1 else moved
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+    def _from_other_layout(self, saved: Tensor) -> Tensor:
+        """spconv 1 saves ``(*kernel, Cin, Cout)``."""
+        return saved.movedim(-1, 0)
 
     def extra_repr(self) -> str:
         bias = ", bias=False" * (self.bias is None)
@@ -87,66 +101,21 @@ class SparseConvolution(WindowLayer):
         relu: bool = False,
         skip: Tensor | None = None,
     ) -> SparseConvTensor:
-        """Given an evaluated batch norm, apply that too, add `skip` and perhaps apply ReLU.
-
-        Those have no gradient. `skip` must have the result's shape, type and device.
-        """
-        weight = self.weight
-        bias: Tensor | None = self.bias
-        features = self._checked_features(x, weight)
+        """``forward``, and then the steps that `conv_features` fuses with it."""
+        features, weight = self._features_of(x), self.weight
         if self.conv1x1:  # spconv reads this weight's memory as (Cin, Cout), and checkpoints follow
-            matrix = weight.reshape(self.in_channels, self.out_channels)
-            return x.replace_feature(nn.functional.linear(features, matrix.T, bias))
+            matrix = weight.reshape(self.in_channels, self.out_channels).T
+            return x.replace_feature(
+                conv_features(features, matrix, self.bias, None, 1, norm, skip, relu)
+            )
         rules = self._rules(x)
-        table = rules.kernel_map.table
-        if self.inverse:
-            (table,) = run(reverse_table, table, rules.kernel_map.input_cells)
-        elif (overflow := rules.kernel_map.overflow) is not None:  # cheaper than the features
-            bias = spoiled(weight.new_zeros(self.out_channels) if bias is None else bias, overflow)
-        if norm is None:
-            (features,) = run(convolve_rows, features, weight, table, bias, self.subm)
-        else:
-            statistics = (norm.running_mean, norm.running_var, norm.weight, norm.bias, norm.eps)
-            arguments = (features, weight, table, bias, *statistics, relu)
-            fused = (convolve_rows_normalized,) if skip is None else (convolve_rows_residual, skip)
-            (features,) = run(*fused, *arguments)
-        if self.record_voxel_count and self.max_num_voxels_during_training is not None:
-            self.max_num_voxels_during_training.clamp_(min=features.shape[0])
-        return self._output(x, rules, features)
+        kernel_map = rules.inverse_map() if self.inverse else rules.kernel_map
+        layer = (self._taps(weight, kernel_map.table.shape[0]), self.bias, kernel_map, self.groups)
+        return self._output(x, rules, conv_features(features, *layer, norm, skip, relu))
 
-    def _checked_features(self, x: SparseConvTensor, weight: Tensor) -> Tensor:
-        """The features in the type to compute in."""
-        features, device = self._features_of(x), weight.device
-        if features.ndim != 2 or weight.shape != (
-            self.out_channels,
-            *self.kernel_size,
-            features.shape[1],
-        ):
-            raise ValueError(
-                f"{type(self).__name__} has {self.in_channels} input channels, a kernel of "
-                f"{self.kernel_size} and a weight of shape {tuple(weight.shape)}, got `features` "
-                f"of shape {tuple(features.shape)}."
-            )
-        if features.device != device:
-            raise ValueError(
-                f"`features` must be on {device} like the layer, got {features.device}."
-            )
-        if dtype := autocast_type(features):
-            return features.to(dtype)
-        if features.dtype != weight.dtype:
-            raise TypeError(
-                f"`features` must be {weight.dtype} like the layer, got {features.dtype}. Convert "
-                f"one of them, or use torch.autocast."
-            )
-        return features
-
-
-def autocast_type(features: Tensor) -> torch.dtype | None:
-    """The type in which autocast has a layer compute, if it applies."""
-    kind = () if features.is_cuda else (features.device.type,)  # naming it takes microseconds
-    if torch.is_autocast_enabled(*kind) and features.dtype != torch.float64:
-        return torch.get_autocast_dtype(features.device.type)
-    return None
+    def _taps(self, weight: Tensor, count: int) -> Tensor:
+        """The weight as pointbox takes it, for a map of so many taps."""
+        return weight
 
 
 class _Plain(SparseConvolution):

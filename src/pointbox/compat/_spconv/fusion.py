@@ -1,61 +1,66 @@
-"""Which of a container's modules may run as one kernel, with nothing to tell the difference."""
+"""The toolboxes' residual blocks that run as two kernels, known by their source.
 
-from collections.abc import Sequence
+A block qualifies only if its ``forward``, and the helper that it calls, are to the letter those
+that were read when their fingerprint was recorded. Any other block runs as written.
+"""
+
+import hashlib
+import inspect
+from functools import lru_cache
 from typing import Any
 
-import torch
 from torch import nn
-from torch.nn.modules import module as base
 
-from .conv import SparseConvolution, autocast_type
-from .layer import SparseModule
-from .residual import layers_of
+from pointbox.nn.fusion import is_norm, is_relu, is_watched
+
+from .conv import SparseConvolution
 from .tensor import SparseConvTensor
 
-_NORMS = (nn.BatchNorm1d, nn.SyncBatchNorm)
+_FORWARD = SparseConvolution.forward
+
+# Each computes relu(norm(conv2(relu(norm(conv1(x))))) + downsample(x)). The names are the norms'.
+_BLOCKS = {
+    "7d44a3d1c4145a44": ("bn1", "bn2"),  # OpenPCDet: VoxelResBackBone8x, PillarNet and VoxelNeXt
+    "7237dbd3627b58ec": ("bn1", "bn2"),  # OpenPCDet: focal convolution
+    "b7db4463171ad09d": ("bn1", "bn2"),  # OpenPCDet: UNetV2
+    "01a1d6af9a7570d3": ("norm1", "norm2"),  # mmdetection3d: SparseBasicBlock
+}
 
 
-def fusable(modules: Sequence[Any], x: Any) -> int:
-    """How many of these modules can run as one kernel: 0, 2 or 3."""
-    if len(modules) < 2 or type(modules[1]) not in _NORMS or modules[1].training:
-        return 0
-    conv, norm = modules[0], modules[1]
-    if type(conv).forward is not SparseConvolution.forward or conv.conv1x1:
-        return 0
-    mean = norm.running_mean
-    if mean is None or mean.shape[0] != conv.out_channels or not isinstance(x, SparseConvTensor):
-        return 0
-    if mean.device != x.features.device or _is_watched(conv) or _is_watched(norm):
-        return 0
-    if torch.is_grad_enabled():
-        for tensor in (x.features, conv.weight, conv.bias, norm.weight, norm.bias):
-            if tensor is not None and tensor.requires_grad:
-                return 0
-    return 3 if type(modules[-1]) is nn.ReLU and not _is_watched(modules[-1]) else 2
+def is_conv(module: Any) -> bool:
+    """Whether calling a module is no more than its `convolve`."""
+    kind = type(module)
+    plain = getattr(kind, "forward", None) is _FORWARD and kind.__call__ is nn.Module.__call__
+    return plain and not is_watched(module)
 
 
-def run_residual(block: nn.Module, x: Any) -> Any:
-    """``block(x)`` in two kernels, or None if it is no plain residual block that allows this."""
-    if not isinstance(block, SparseModule) or block.training or torch.compiler.is_compiling():
+def run_residual(block: Any, x: Any) -> SparseConvTensor | None:
+    """``block(x)``, fused, or None if the block is unknown or something would notice."""
+    forward = type(block).forward
+    norms = _norms_of(forward, getattr(forward, "__globals__", {}).get("replace_feature"))
+    if norms is None or not isinstance(x, SparseConvTensor) or block.downsample is not None:
         return None
-    layers = layers_of(block)
-    if not layers or _is_watched(block) or fusable(layers[:3], x) + fusable(layers[3:], x) < 6:
+    first, second, relu = block.conv1, block.conv2, block.relu
+    first_norm, second_norm = getattr(block, norms[0]), getattr(block, norms[1])
+    if is_watched(block) or type(block).__call__ is not nn.Module.__call__ or not is_relu(relu):
         return None
-    first, first_norm, _, second, second_norm, _ = layers
-    if not (first.subm and second.subm) or x.features.shape[1:] != (second.out_channels,):
+    if not (is_conv(first) and is_conv(second) and is_norm(first_norm) and is_norm(second_norm)):
         return None
-    if autocast_type(x.features) not in (None, x.features.dtype):  # `+` and `+=` would then differ
+    if not (first.subm and second.subm) or x.features.shape[1] != second.out_channels:
         return None
-    out = first.convolve(x, first_norm, relu=True)
-    return second.convolve(out, second_norm, relu=True, skip=x.features)
+    hidden = first.convolve(x, first_norm, relu=True)
+    return second.convolve(hidden, second_norm, relu=True, skip=x.features)  # type: ignore[no-any-return]
 
 
-def _is_watched(module: nn.Module) -> bool:
-    return bool(
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or base._global_forward_hooks
-        or base._global_forward_pre_hooks
-        or "forward" in module.__dict__
-        or type(module).__call__ is not nn.Module.__call__
-    )
+@lru_cache(256)
+def _norms_of(forward: Any, helper: Any) -> tuple[str, str] | None:
+    return _BLOCKS.get(fingerprint(forward, helper))
+
+
+def fingerprint(*functions: Any) -> str:
+    """Of the functions' own code, whatever they claim to wrap."""
+    try:
+        source = "".join(inspect.getsource(each.__code__) for each in functions)
+    except (AttributeError, OSError):
+        return ""
+    return hashlib.sha256(source.encode()).hexdigest()[:16]

@@ -2,15 +2,21 @@
 
 import enum
 import math
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ..._ops.kernel_maps.spec import KernelMap, build_map, per_axis
-from ..._ops.kernel_maps.window import Window, centred, regular_shape, transposed_shape
+from pointbox.nn.geometry import Kernel
+
 from .._shared import checks
-from .tensor import IndiceData, SparseConvTensor
+from .rules import IndiceData
+from .tensor import SparseConvTensor, coordinates_of, placed
+
+_MOST_HASHED_TAPS = 32  # spconv gives larger kernels to its sorting algorithm
+_VOXEL_COUNT = "max_num_voxels_during_training"
 
 
 class ConvAlgo(enum.Enum):
@@ -21,23 +27,51 @@ class ConvAlgo(enum.Enum):
     MaskSplitImplicitGemm = 2
 
 
-class SparseModule(nn.Module):
+class SparseModule(torch.nn.Module):
     """A module to which `SparseSequential` passes the whole sparse tensor."""
 
     def __init__(self, name: str | None = None) -> None:
         super().__init__()
-        self.name = name
+        self.name, self._sparse_unique_name = name, ""
+
+
+def get_conv_output_size(
+    input_size: Sequence[int],
+    kernel_size: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+) -> list[int]:
+    axes = zip(input_size, kernel_size, stride, padding, dilation, strict=True)
+    return [1 if k == -1 else (n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in axes]
+
+
+def get_deconv_output_size(
+    input_size: Sequence[int],
+    kernel_size: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    output_padding: Sequence[int],
+) -> list[int]:
+    """spconv leaves the dilation out of this shape, and so crops the result."""
+    axes = zip(input_size, kernel_size, stride, padding, output_padding, strict=True)
+    return [(n - 1) * s - 2 * p + k + more for n, k, s, p, more in axes]
 
 
 class WindowLayer(SparseModule):
     """A layer that slides a window over the grid.
 
     Attributes:
-        max_cells: If set, a layer that makes new cells gives exactly this many rows, and never
-            waits for the GPU. See `fix_capacities`.
+        max_cells: If set, in evaluation the layer never waits for the GPU, and one that makes new
+            cells gives exactly this many rows. See `fix_capacities`.
+        mixes: Whether new cells come in a well-mixed order, as from spconv's hash table, unless
+            ``spconv.constants.SPCONV_USE_DIRECT_TABLE`` is off. Otherwise they are sorted.
     """
 
     transposed = inverse = False
+    mixes = False  # a model that was saved without this attribute was trained on sorted rows
+    max_num_voxels_during_training: Tensor | None
 
     def __init__(
         self,
@@ -49,31 +83,37 @@ class WindowLayer(SparseModule):
         subm: bool,
         indice_key: Any,
         algo: ConvAlgo | None,
+        record_voxel_count: bool,
         name: str | None,
     ) -> None:
         super().__init__(name)
-        if not 1 <= ndim <= 3:
-            raise NotImplementedError(
-                f"pointbox's sparse layers have up to three axes, not {ndim}."
-            )
+        if not 1 <= ndim <= 4:
+            raise ValueError(f"`ndim` must be from 1 to 4, got {ndim}.")
         self.ndim, self.subm, self.indice_key = ndim, subm, indice_key
-        self.kernel_size = [*per_axis("kernel_size", kernel_size, ndim, 1)]
-        self.stride = [*per_axis("stride", stride, ndim, 1)]
-        self.padding = [*per_axis("padding", padding, ndim, 0)]
-        self.dilation = [*per_axis("dilation", dilation, ndim, 1)]
+        kernel = Kernel.of(ndim, kernel_size, stride, padding, dilation)
+        self.kernel_size, self.stride, self.padding, self.dilation = map(list, kernel)
         self.output_padding = [0] * ndim
         self.algo = ConvAlgo.MaskImplicitGemm if algo is None else algo
+        self.mixes = self.algo != ConvAlgo.Native and math.prod(kernel.size) <= _MOST_HASHED_TAPS
         self.max_cells: int | None = None
+        self.record_voxel_count = record_voxel_count and not subm
+        count = torch.zeros(1, dtype=torch.int32) if self.record_voxel_count else None
+        self.register_buffer(_VOXEL_COUNT, count)
 
     def extra_repr(self) -> str:
         names = ("kernel_size", "stride", "padding", "dilation", "indice_key")
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
 
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        if (count := self.max_num_voxels_during_training) is not None:
+            state_dict.setdefault(prefix + _VOXEL_COUNT, torch.zeros_like(count))
+        super()._load_from_state_dict(state_dict, prefix, *rest)  # type: ignore[no-untyped-call]
+
     def _features_of(self, x: SparseConvTensor) -> Tensor:
         if not isinstance(x, SparseConvTensor):
             got = type(x).__name__
             raise TypeError(f"{type(self).__name__} takes a SparseConvTensor, got {got}.")
-        return x.features
+        return x._features
 
     def _rules(self, x: SparseConvTensor) -> IndiceData:
         """The kernel map that this layer applies to `x`, checked against it."""
@@ -83,132 +123,85 @@ class WindowLayer(SparseModule):
                 f"{x.spatial_shape}."
             )
         rules = x.indice_dict.get(self.indice_key)
-        if rules is None and not self.inverse:
-            rules = self._new_rules(x)
-            rows = x.indices.shape[0]
-            if torch.compiler.is_compiling() and (not self.subm or torch.onnx.is_in_onnx_export()):
-                _assume_several(rules.kernel_map.cells.shape[0])
-        else:
-            rules = self._check_key(x, rules)
-            rows = rules.kernel_map.table.shape[1]
-        features = x.features
-        if checks.known(features.shape[0] != rows):
+        known = rules is not None or self.inverse
+        rules = self._check_key(x, rules) if known else self._new_rules(x)
+        rows = (rules.target if self.inverse else rules.source).cells.shape[0]
+        if checks.known(x._features.shape[0] != rows):
             source = (
-                "`indices` has"
-                if self.indice_key not in x.indice_dict
-                else f"the kernel map under the `indice_key` {self.indice_key!r} has"
+                f"the kernel map under the `indice_key` {self.indice_key!r}"
+                if known
+                else "`indices`"
             )
-            raise ValueError(f"`features` has {x.features.shape[0]} rows, but {source} {rows}.")
-        if features.device != rules.kernel_map.table.device:
             raise ValueError(
-                f"`indices` must be on {x.features.device} like `features`, got {x.indices.device}."
+                f"`features` has {x._features.shape[0]} rows, but {source} has {rows}."
             )
         return rules
 
-    def _new_rules(self, x: SparseConvTensor) -> IndiceData:
-        """Like layers in a row share one submanifold map, with or without a key."""
-        window, cells, latest = self._window(x), x.indices, x._latest
+    def _kernel(self) -> Kernel:
         if self.subm:
-            version = _version_of(cells)
-            like = latest and (latest.version, latest.window) == (version, window)
-            if latest and like and latest.kernel_map.cells is cells:
-                return latest
-            return IndiceData(build_map(cells, window, "submanifold"), window, version)
-        found = build_map(
-            cells, window, "transposed" if self.transposed else "regular", self.max_cells
-        )
-        if self.training:  # let go of the room that the cells did not fill
-            found = KernelMap(found.cells.clone(), *found[1:])
-        return IndiceData(found, window)
+            return Kernel.of(self.ndim, self.kernel_size, 1, "same", self.dilation)
+        return Kernel(*map(tuple, (self.kernel_size, self.stride, self.padding, self.dilation)))
 
-    def _window(self, x: SparseConvTensor) -> Window:
-        batch_size, shape = checks.integer("batch_size", x.batch_size, 1), tuple(x.spatial_shape)
-        kernel_size, dilation = tuple(self.kernel_size), tuple(self.dilation)
-        if self.subm:
-            return centred(batch_size, shape, kernel_size, dilation)
-        steps = (kernel_size, tuple(self.stride), tuple(self.padding))
-        if self.transposed:  # spconv leaves the dilation out of the shape, and so crops the result
-            new_shape = transposed_shape(
-                shape, *steps, (1,) * self.ndim, tuple(self.output_padding)
-            )
-        else:
-            new_shape = regular_shape(shape, *steps, dilation)
-        return Window(batch_size, shape, new_shape, *steps, dilation)
+    def _new_rules(self, x: SparseConvTensor) -> IndiceData:
+        max_cells, kernel = None if self.training else self.max_cells, self._kernel()
+        source = target = coordinates_of(x, wait=max_cells is None)
+        new_shape = shape = [*map(int, x.spatial_shape)]
+        if not self.subm:
+            new_shape, grown = self._new_shape(shape), self._new_shape(source.shape)
+            mixed = self.mixes and _uses_hash_table()
+            target = source.reach(kernel, self.transposed, grown, max_cells, mixed)
+        if torch.compiler.is_compiling() and (not self.subm or torch.onnx.is_in_onnx_export()):
+            _assume_several(target.cells.shape[0])
+        kernel_map = source.link(kernel, target, self.transposed)
+        shapes = (shape, new_shape)
+        return IndiceData(kernel_map, kernel, source, target, shapes, self.transposed, self.algo)
+
+    def _new_shape(self, shape: Any) -> list[int]:
+        steps = (self.kernel_size, self.stride, self.padding, self.dilation)
+        if self.transposed:
+            return get_deconv_output_size(shape, *steps, self.output_padding)
+        return get_conv_output_size(shape, *steps)
 
     def _check_key(self, x: SparseConvTensor, rules: IndiceData | None) -> IndiceData:
         if rules is None:
             problem = f"is not among the input's keys, {[*x.indice_dict]}"
         elif not self.subm and not self.inverse:
             problem = "is in use. Only submanifold and inverse layers may share a key"
-        elif self.subm != (rules.kernel_map.input_cells is None):
+        elif self.subm != rules.is_subm:
             problem = f"is that of a {'regular' if self.subm else 'submanifold'} layer"
-        elif tuple(self.kernel_size) != rules.window.kernel_size:
-            problem = f"is for a kernel of {rules.window.kernel_size}, not {self.kernel_size}"
-        elif self.subm and tuple(self.dilation) != rules.window.dilation:
-            problem = f"is for a dilation of {rules.window.dilation}, not {self.dilation}"
-        elif tuple(x.spatial_shape) != rules.window.new_shape:
-            problem = f"is for a grid of {rules.window.new_shape}, not {x.spatial_shape}"
+        elif tuple(self.kernel_size) != rules.kernel.size:
+            problem = f"is for a kernel of {rules.kernel.size}, not {self.kernel_size}"
+        elif self.subm and tuple(self.dilation) != rules.kernel.dilation:
+            problem = f"is for a dilation of {rules.kernel.dilation}, not {self.dilation}"
+        elif [*x.spatial_shape] != rules.out_spatial_shape:
+            problem = f"is for a grid of {tuple(rules.out_spatial_shape)}, not {x.spatial_shape}"
         else:
             return rules
         raise ValueError(f"{type(self).__name__}'s `indice_key` {self.indice_key!r} {problem}.")
 
     def _output(self, x: SparseConvTensor, rules: IndiceData, features: Tensor) -> SparseConvTensor:
-        overflow = None if self.inverse else rules.kernel_map.overflow
-        out = x.replace_feature(features)
-        if overflow is not None:
-            out.overflow = overflow if x.overflow is None else overflow | x.overflow
+        out, key = x.replace_feature(features), self.indice_key
+        known = key in x.indice_dict
         if self.inverse:
-            out.indices, out.spatial_shape = rules.kernel_map.input_cells, [*rules.window.shape]  # type: ignore[assignment]
-        elif not self.subm:
-            out.indices, out.spatial_shape = rules.kernel_map.cells, [*rules.window.new_shape]
-        out.indice_dict, out._latest = {**x.indice_dict}, None if rules.version is None else rules
-        if self.indice_key is not None:
-            out.indice_dict[self.indice_key] = rules
+            out.spatial_shape = [*rules.spatial_shape]
+            placed(out, rules.source)
+        elif not (known and self.subm):  # under a known key, spconv passes `indices` on as they are
+            out.spatial_shape = [*rules.out_spatial_shape]
+            placed(out, rules.target)
+        out.indice_dict = (
+            {**x.indice_dict} if known or key is None else {**x.indice_dict, key: rules}
+        )
+        if (count := self._buffers[_VOXEL_COUNT]) is not None:
+            count.clamp_(min=features.shape[0])
         return out
 
 
-def spoiled(values: Tensor, overflow: Tensor | None) -> Tensor:
-    """The values, or NaN after an overflow."""
-    return values if overflow is None else values.masked_fill(overflow, math.nan)
-
-
-def _version_of(cells: Tensor) -> int | None:
-    if torch.compiler.is_compiling() or torch.is_inference_mode_enabled() or cells.is_inference():
-        return None
-    return cells._version
+def _uses_hash_table() -> bool:
+    """With this setting off, as OpenPCDet has it, spconv sorts its new cells."""
+    return getattr(sys.modules.get("spconv.constants"), "SPCONV_USE_DIRECT_TABLE", True)
 
 
 def _assume_several(rows: int) -> None:
     """PyTorch cannot trace a batch norm on what may turn out to be no row or one."""
     if not checks.known(rows <= 1):
         torch._check(rows > 1)  # type: ignore[no-untyped-call]
-
-
-def fix_capacities(model: nn.Module, *inputs: Any, margin: float = 1.5) -> None:
-    """Give a model's sparse layers fixed numbers of rows, so that it never waits for the GPU.
-
-    It can then be captured as a CUDA graph. Padded rows would count in a batch norm's statistics,
-    so this is for evaluation. Setting a layer's ``max_cells`` to None undoes it.
-
-    Args:
-        model: It is called once, as ``model(*inputs)``.
-        inputs: A large example.
-        margin: Each layer's ``max_cells`` becomes this many times the cells that it made.
-    """
-    margin = checks.number("margin", margin, 1, 1000)
-    layers = [each for each in model.modules() if isinstance(each, WindowLayer)]
-    most: dict[WindowLayer, int] = {}
-
-    def note(layer: WindowLayer, _: Any, output: SparseConvTensor) -> None:
-        most[layer] = max(most.get(layer, 1), len(output.indices))
-
-    hooks = [each.register_forward_hook(note) for each in layers if not (each.subm or each.inverse)]
-    for layer in layers:
-        layer.max_cells = None
-    try:
-        model(*inputs)
-    finally:
-        for hook in hooks:
-            hook.remove()
-    for layer, cells in most.items():
-        layer.max_cells = math.ceil(cells * margin)

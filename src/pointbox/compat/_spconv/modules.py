@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._shared import checks
+from pointbox.nn.fusion import is_norm, is_relu
+
 from .conv import SparseConvolution
-from .fusion import fusable, run_residual
+from .fusion import is_conv, run_residual
 from .layer import SparseModule
 from .tensor import SparseConvTensor, sparse_add
 
@@ -17,8 +18,8 @@ from .tensor import SparseConvTensor, sparse_add
 class SparseSequential(SparseModule):
     """Applies modules in turn: sparse ones to the tensor, and others to its features.
 
-    Where no gradient is needed, a convolution, an evaluated batch norm and a ReLU that follow each
-    other run as one kernel, unless one of them has a hook. A plain residual block runs as two.
+    A convolution, a batch norm and a ReLU that follow each other are fused, and so is a toolbox's
+    residual block, unless one of them is subclassed, patched or hooked.
     """
 
     def __init__(self, *modules: Any, **named: nn.Module) -> None:
@@ -46,20 +47,26 @@ class SparseSequential(SparseModule):
         return len(self._modules)
 
     def forward(self, input: Any) -> Any:
-        modules: list[Any] = [*self._modules.values()]
+        modules: list[Any] = [*self._modules.values(), None, None]
         at = 0
-        while at < len(modules):
-            module, fused = modules[at], fusable(modules[at : at + 3], input)
-            if fused:
-                input = module.convolve(input, modules[at + 1], relu=fused == 3)
-            elif (out := run_residual(module, input)) is not None:
-                input = out
-            elif is_spconv_module(module) or not isinstance(input, SparseConvTensor):
-                input = module(input)
-            elif not checks.known(input.indices.shape[0] == 0):
-                input = input.replace_feature(module(input.features))
-            at += fused or 1
+        while at < len(modules) - 2:
+            module, norm, activation = modules[at : at + 3]
+            if is_norm(norm) and is_conv(module):
+                relu = is_relu(activation)
+                input = module.convolve(input, norm, relu)
+                at += 3 if relu else 2
+            else:
+                input = self._apply_one(module, input)
+                at += 1
         return input
+
+    def _apply_one(self, module: nn.Module, x: Any) -> Any:
+        if not isinstance(x, SparseConvTensor):
+            return module(x)
+        if not is_spconv_module(module):
+            return x.replace_feature(module(x.features))
+        fused = None if torch.compiler.is_compiling() else run_residual(module, x)
+        return module(x) if fused is None else fused
 
 
 class _OnFeatures(nn.Module):
@@ -94,6 +101,12 @@ class Identity(nn.Identity):
 def is_spconv_module(module: nn.Module) -> bool:
     """Whether a module takes the whole sparse tensor."""
     return isinstance(module, (SparseModule, _OnFeatures))
+
+
+def assign_name_for_sparse_modules(module: nn.Module) -> None:
+    for name, child in module.named_modules():
+        if isinstance(child, SparseModule):
+            child._sparse_unique_name = name
 
 
 def is_sparse_conv(module: nn.Module) -> bool:

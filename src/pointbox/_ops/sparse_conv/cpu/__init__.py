@@ -5,8 +5,6 @@ through the taps. A job of the weight's gradient is one tap. So no two jobs writ
 the number of threads does not change a result.
 """
 
-from typing import Any
-
 import numpy as np
 
 from ...._core.operator import Array
@@ -16,6 +14,7 @@ from ...._runtime.cpu.halves import as_bits, narrow, narrow_into, packed, widene
 from ...._runtime.cpu.jit import Strided, inline, kernel, scratch, unsigned
 from ...._runtime.cpu.simd import LANES, load
 from ...._runtime.cpu.threads import spread, threads_for
+from ..spec import groups_of
 from . import zeros
 from .zeros import CHANNELS, add_nonzero_products
 
@@ -27,45 +26,64 @@ _NO_MASKS = np.empty((0, 0), _INT64)
 
 
 def convolve_rows(
-    features: Array, weight: Array, table: Array, bias: Array | None, mirrored: bool, out: Array
-) -> None:
-    _launch(features, _by_tap(weight, table).transpose(1, 2, 0), table, 1, _or(bias, 0), False, out)
-
-
-def convolve_rows_normalized(*arguments: Any) -> None:
-    convolve_rows_residual(None, *arguments)
-
-
-def convolve_rows_residual(
-    skip: Array | None,
     features: Array,
     weight: Array,
     table: Array,
     bias: Array | None,
-    mean: Array,
-    variance: Array,
+    mirrored: bool,
+    mean: Array | None,
+    variance: Array | None,
     gain: Array | None,
     shift: Array | None,
+    skip: Array | None,
     epsilon: float,
     relu: bool,
+    ordered: Array | None,
+    pairs: Array | None,
     out: Array,
 ) -> None:
-    scale = _or(gain, 1) / np.sqrt(widened(variance) + epsilon)
-    offset = (_or(bias, 0) - widened(mean)) * scale + _or(shift, 0)
-    matrices = _by_tap(weight, table).transpose(1, 2, 0)
-    _launch(features, matrices, table, scale, offset, relu, out, skip)
+    scale, offset = np.ones(len(weight)), np.zeros(len(weight)) + _or(bias, 0)
+    if mean is not None:
+        scale = _or(gain, 1) / np.sqrt(widened(variance) + epsilon)
+        offset = (offset - widened(mean)) * scale + _or(shift, 0)
+    groups = groups_of(features, weight)
+    for group, matrices in enumerate(_by_group(weight, table, groups)):
+        own, ends = _columns(out, group, groups), _columns(np.stack([scale, offset]), group, groups)
+        added = None if skip is None else _columns(skip, group, groups)
+        rows = _columns(features, group, groups)
+        _launch(rows, matrices.transpose(1, 2, 0), table, ends, added, relu, own)
 
 
 def convolve_rows_backward(
-    upstream: Array, weight: Array, reverse: Array, mirrored: bool, gradient: Array
+    upstream: Array,
+    weight: Array,
+    reverse: Array,
+    mirrored: bool,
+    groups: int,
+    ordered: Array | None,
+    gradient: Array,
 ) -> None:
-    matrices = _by_tap(weight, reverse).transpose(1, 0, 2)
-    _launch(upstream, matrices[::-1] if mirrored else matrices, reverse, 1, 0, False, gradient)
+    for group, matrices in enumerate(_by_group(weight, reverse, groups)):
+        matrices = matrices.transpose(1, 0, 2)[:: -1 if mirrored else 1]
+        rows, own = _columns(upstream, group, groups), _columns(gradient, group, groups)
+        _launch(rows, matrices, reverse, np.array([[1], [0]]), None, False, own)
 
 
 def convolve_rows_weight_backward(
-    upstream: Array, features: Array, table: Array, weight: Array, gradient: Array
+    upstream: Array,
+    features: Array,
+    table: Array,
+    weight: Array,
+    pairs: Array | None,
+    gradient: Array,
 ) -> None:
+    groups = groups_of(features, weight)
+    for group, own in enumerate(np.split(gradient, groups)):
+        above, rows = _columns(upstream, group, groups), _columns(features, group, groups)
+        _correlate_group(above, rows, table, own)
+
+
+def _correlate_group(upstream: Array, features: Array, table: Array, gradient: Array) -> None:
     (size, depth), columns, features = features.shape, upstream.shape[1], widened(features)
     width = tile_width(columns, features.itemsize)
     upstream = _padded(widened(upstream), width)
@@ -86,16 +104,18 @@ def convolve_rows_weight_backward(
     narrow_into(gradient, sums[:, :depth, :columns].transpose(2, 0, 1))
 
 
-def convolve_rows_bias_backward(upstream: Array, bias: Array, gradient: Array) -> None:
-    narrow_into(gradient, widened(upstream).sum(0, np.float64))
-
-
 def _or(values: Array | None, default: float) -> Array:
     return default if values is None else widened(values)
 
 
-def _by_tap(weight: Array, table: Array) -> Array:
-    return widened(weight).reshape(len(weight), len(table), weight.shape[-1])
+def _by_group(weight: Array, table: Array, groups: int) -> Array:
+    """``(groups, Cout, K, Cin)``, with the channels of one group."""
+    return widened(weight).reshape(groups, len(weight) // groups, len(table), weight.shape[-1])
+
+
+def _columns(rows: Array, group: int, groups: int) -> Array:
+    width = rows.shape[1] // groups
+    return rows[:, group * width : (group + 1) * width]
 
 
 def _padded(values: Array, width: int) -> Array:
@@ -108,13 +128,13 @@ def _launch(
     features: Array,
     matrices: Array,
     table: Array,
-    scale: Array,
-    offset: Array,
+    affine: Array,
+    skip: Array | None,
     relu: bool,
     out: Array,
-    skip: Array | None = None,
 ) -> None:
-    """Fill `out` from one ``(Cin, Cout)`` matrix a tap, times `scale`, plus `offset` and `skip`."""
+    """Fill `out` from one ``(Cin, Cout)`` matrix a tap. `affine` is the sums' scale and offset."""
+    result = out if out.flags.c_contiguous else np.empty(out.shape, out.dtype)
     (taps, depth, columns), features = matrices.shape, packed(features)
     real = features.dtype
     if zeros.pays(features, matrices):
@@ -124,7 +144,7 @@ def _launch(
     tiles = -(-columns // width)
     panels, ends = scratch(((taps, tiles, depth, width), real), ((2, columns), real))
     panels[...] = _padded(matrices, width).reshape(taps, depth, tiles, width).swapaxes(1, 2)
-    ends[0], ends[1] = scale, offset
+    ends[...] = affine
     steps = np.outer([1, width], np.arange(depth))
     arguments = (
         features.ravel(),
@@ -136,7 +156,7 @@ def _launch(
         ends,
         np.empty((0, 0), real) if skip is None else packed(skip),
         relu,
-        as_bits(out),
+        as_bits(result),
     )
 
     def work(counter: Array) -> None:
@@ -144,6 +164,8 @@ def _launch(
         _convolve(counter, sums, lists, *arguments)
 
     spread(work, threads_for(-(-len(out) // _BLOCK), table.size * (1 + depth * columns / 64)))
+    if result is not out:
+        out[...] = result
 
 
 @inline

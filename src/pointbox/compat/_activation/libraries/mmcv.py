@@ -35,7 +35,7 @@ _WRAPPERS = {
 
 def _extension(module: ModuleType) -> None:
     copy_from("._mmcv.extension.native")(module)
-    copy_from("._mmcv.extension.sparse")(module)
+    copy_from("._mmcv.sparse")(module)
     if module._compiled is None:
         for file in ("assign_score", "deform_conv", "roi_align"):  # compiled ones are left in use
             copy_from(f"._mmcv.extension.{file}")(module)

@@ -1,11 +1,30 @@
 """The packages that stand in for spconv, and for the one module of cumm that its users import."""
 
+from importlib import import_module
 from types import ModuleType
+from typing import Any
 
 from ..importing import Hooks, Package, call_from, copy_from
 
 _LAYERS = copy_from(".spconv")
 _FILES = ("conv", "core", "identity", "modules", "pool", "tables")
+_FIRST_FILES = ("conv", "identity", "modules", "pool", "tables")
+_OPS = copy_from("._spconv.layer", "ConvAlgo", "get_conv_output_size", "get_deconv_output_size")
+_GENERATORS = ("Point2VoxelCPU3d", "VoxelGenerator", "VoxelGeneratorV2")
+
+
+def _first_version(module: ModuleType) -> None:
+    """spconv 1's names, which import PyTorch only when one is used."""
+    submodule = module.__getattr__
+
+    def look_up(name: str) -> Any:
+        if name[0].isupper() or name == "__all__":
+            layers = import_module("pointbox.compat._spconv.version1")
+            if name in ("__all__", *layers.__all__):
+                return getattr(layers, name)
+        return submodule(name)
+
+    vars(module)["__getattr__"] = look_up
 
 
 def _constants(module: ModuleType) -> None:
@@ -15,22 +34,24 @@ def _constants(module: ModuleType) -> None:
 HOOKS = Hooks(
     patches={
         "mmdet3d.models.layers.spconv": call_from("._shared.weight_layouts", "load_either_layout"),
-        "mmdet3d.models.middle_encoders.voxel_set_abstraction": call_from(
-            "._spconv.shuffling", "shuffle_levels"
-        ),
     },
     packages=[
         Package(
             "spconv",
             "2.3.8",  # OpenPCDet reads all but its first two characters as a float
             {
+                "spconv": _first_version,
+                **{f"spconv.{name}": _first_version for name in _FIRST_FILES},
+                "spconv.ops": _OPS,
                 "spconv.constants": _constants,
                 "spconv.core": copy_from(".spconv", "ConvAlgo"),
-                "spconv.utils": copy_from("._spconv.voxels", "Point2VoxelCPU3d"),
+                "spconv.utils": copy_from("._spconv.voxels", *_GENERATORS),
                 "spconv.pytorch": _LAYERS,
                 **{f"spconv.pytorch.{name}": _LAYERS for name in _FILES},
-                "spconv.pytorch.functional": copy_from(".spconv", "sparse_add"),
-                "spconv.pytorch.ops": copy_from(".spconv", "ConvAlgo"),
+                "spconv.pytorch.functional": copy_from(
+                    "._spconv.tensor", "sparse_add", "sparse_add_hash_based"
+                ),
+                "spconv.pytorch.ops": _OPS,
                 "spconv.pytorch.utils": _LAYERS,
             },
             hidden_from=["mmdet3d.models.layers.spconv"],

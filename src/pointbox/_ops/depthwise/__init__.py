@@ -1,0 +1,1 @@
+"""Sparse layers that keep channels apart: depthwise convolution, and sum and average pooling."""

@@ -1,0 +1,134 @@
+"""What convolutions and pools have in common: their target, and what follows them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._ops.kernel_maps.window import regular_shape
+from ._rows import conv_features
+from .coordinates import Coordinates
+from .fusion import is_norm, is_relu
+from .geometry import Bounds, Kernel
+from .state import is_readable
+from .tensor import SparseTensor
+
+Step = Callable[[Any], Any] | None
+"""A module or function that `apply` takes."""
+
+
+def input_of(layer: object, x: Any, ndim: int | None = None) -> Coordinates:
+    """The coordinates of a layer's input, checked."""
+    if isinstance(x, SparseTensor) and (ndim is None or x.coordinates.ndim == ndim):
+        return x.coordinates
+    name = f"`{layer}`" if isinstance(layer, str) else type(layer).__name__
+    if not isinstance(x, SparseTensor):
+        raise TypeError(f"{name} takes a SparseTensor, got {type(x).__name__}.")
+    raise ValueError(
+        f"{name} has {ndim} axes, got cells with {x.coordinates.ndim} after the batch index. "
+        f"Set the layer's `ndim`."
+    )
+
+
+def target_of(
+    source: Coordinates, target: Any, kernel: Kernel, transposed: bool, max_cells: int | None = None
+) -> Coordinates:
+    """The output's cells: the `target`, checked, or else all that the kernel reaches."""
+    if target is None:
+        make = source.generate if transposed else source.downsample
+        size, stride, padding, dilation = kernel
+        return make(size, stride, padding=padding, dilation=dilation, max_cells=max_cells)
+    given = source.matching(target)
+    fine, coarse = (given.shape, source.shape) if transposed else (source.shape, given.shape)
+    if fine is not None and coarse is not None:
+        floored = Bounds.of_grid(fine).coarser(
+            Kernel.of(len(fine), kernel.stride, kernel.stride, 0, 1)
+        )
+        if coarse != regular_shape(fine, *kernel) and coarse != floored.high:
+            raise ValueError(
+                f"`target` has a grid of {given.shape}, which a kernel of size {kernel.size}, "
+                f"stride {kernel.stride} and padding {kernel.padding} does not link with the "
+                f"input's grid of {source.shape}."
+            )
+    return given
+
+
+def convolve(
+    x: SparseTensor,
+    target: Coordinates,
+    kernel: Kernel,
+    transposed: bool,
+    weight: Tensor,
+    bias: Tensor | None,
+    groups: int,
+    norm: Step = None,
+    residual: SparseTensor | None = None,
+    activation: Step = None,
+) -> SparseTensor:
+    """`functional.conv`, for a checked kernel and target."""
+    source = x.coordinates
+    keeps = target is source and groups == 1 and max(kernel.size) == 1 and kernel.is_centred()
+    kernel_map = None if keeps and not source.padded else source.link(kernel, target, transposed)
+    if norm is not None and not is_norm(norm):
+        features = conv_features(x.features, weight, bias, kernel_map, groups)
+        return finish(on(target, features, source), norm, residual, activation)
+    added = None if residual is None else features_at(target, residual, "residual")
+    relu = activation is not None and is_relu(activation)
+    features = conv_features(x.features, weight, bias, kernel_map, groups, norm, added, relu)
+    result = on(target, features, source)
+    return result if relu else apply(activation, result)
+
+
+def on(target: Coordinates, features: Tensor, source: Coordinates) -> SparseTensor:
+    """A layer's result, which needs no checks. It carries the source's overflow on."""
+    result = object.__new__(SparseTensor)
+    result.features, result.coordinates = features, target.after(source)
+    return result
+
+
+def finish(
+    x: SparseTensor, norm: Step, residual: SparseTensor | None, activation: Step
+) -> SparseTensor:
+    """What follows a convolution, one step at a time."""
+    x = apply(norm, x)
+    if residual is not None:
+        x = x.with_features(x.features + features_at(x.coordinates, residual, "residual"))
+    return apply(activation, x)  # type: ignore[no-any-return]
+
+
+def apply(step: Step, x: Any) -> Any:
+    """PyTorch's own modules and plain functions get the features, and other modules the tensor."""
+    if step is None:
+        return x
+    if isinstance(x, SparseTensor) and _takes_features(step):
+        return x.with_features(step(x.features))
+    return step(x)
+
+
+def _takes_features(step: Any) -> bool:
+    if type(step) is torch.nn.Sequential:
+        return all(_takes_features(child) for child in step)
+    return not isinstance(step, torch.nn.Module) or type(step).forward.__module__.startswith(
+        "torch.nn."
+    )
+
+
+def features_at(coordinates: Coordinates, x: Any, name: str) -> Tensor:
+    """The features of a tensor that must have these cells, in this order."""
+    if not isinstance(x, SparseTensor):
+        raise TypeError(f"`{name}` must be a SparseTensor, got {type(x).__name__}.")
+    if not has_cells(x, coordinates):
+        raise ValueError(
+            f"`{name}` has {len(x.coordinates)} cells, which are not the {len(coordinates)} that "
+            f"it is combined with. Give the layer that makes one the other as its `target`."
+        )
+    return x.features
+
+
+def has_cells(x: SparseTensor, coordinates: Coordinates) -> bool:
+    """Whether a tensor has these cells, in this order. Only other coordinates cost a wait."""
+    ours, theirs = coordinates.cells, x.coordinates.cells
+    if ours is theirs:
+        return True
+    return is_readable(ours) and ours.device == theirs.device and torch.equal(ours, theirs)

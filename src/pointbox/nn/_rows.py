@@ -1,0 +1,175 @@
+"""Convolution and pooling of plain features through a kernel map. All fusion happens here."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._core import checks
+from .._frameworks.torch.adapter import run
+from .._ops.depthwise.spec import convolve_channels
+from .._ops.sparse_conv.spec import (
+    MAX_WEIGHTS,
+    convolve_rows,
+    convolve_rows_backward,
+    convolve_rows_weight_backward,
+)
+from .._ops.sparse_pool.spec import pool_rows
+from .capacities import spoil
+from .maps import KernelMap
+from .norm import check_norm, normalize
+from .state import needs_gradient
+
+_NO_NORM = (None, None, None, None, None, 0.0, False)
+
+
+def conv_features(
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    kernel_map: KernelMap | None,
+    groups: int = 1,
+    norm: Any = None,
+    residual: Tensor | None = None,
+    relu: bool = False,
+) -> Tensor:
+    """``relu(norm(conv(features)) + residual)``, in as few kernels as the gradients allow.
+
+    Args:
+        features: ``(N, Cin)``, a row for each of the map's inputs.
+        weight: ``(Cout, *kernel_size, Cin / groups)``.
+        bias: ``(Cout,)`` or None.
+        kernel_map: The map, or None for a layer of one tap and one group that keeps its cells.
+        groups: As in a dense convolution.
+        norm: A batch norm, whose parameters and statistics are used. It is not called.
+        residual: ``(M, Cout)``.
+        relu: Whether a ReLU comes last.
+    """
+    features = _checked(features, weight, bias, kernel_map, groups)
+    if residual is not None:
+        rows = features.shape[0] if kernel_map is None else kernel_map.table.shape[1]
+        _check_residual(residual, rows, weight)
+    if kernel_map is None:
+        result = torch.nn.functional.linear(features, weight.flatten(1), bias)
+    else:
+        table, mirrored = kernel_map.table, kernel_map.input_cells is None
+        if groups > 1 and weight.shape[0] == groups and weight.shape[-1] == 1:
+            result = run(convolve_channels, features, weight, table, bias, mirrored, False)[0]
+        elif norm is not None and (terms := _evaluated(norm, features, weight, bias, residual)):
+            if kernel_map.overflow is not None:  # cheaper than the features
+                zeros = weight.new_zeros(weight.shape[0]) if bias is None else bias
+                bias = spoil(zeros, kernel_map.overflow)
+            derived = kernel_map.derived_for(features, weight, False)
+            tail = (*terms, residual, float(norm.eps), relu, *derived)
+            return run(convolve_rows, features, weight, table, bias, mirrored, *tail)[0]
+        else:
+            trains = torch.is_grad_enabled() and (weight.requires_grad or features.requires_grad)
+            tail = (*_NO_NORM, *kernel_map.derived_for(features, weight, trains))
+            (result,) = run(convolve_rows, features, weight, table, bias, mirrored, *tail)
+        result = spoil(result, kernel_map.overflow)
+    if norm is not None:
+        cells = kernel_map.cells if kernel_map is not None and kernel_map.padded else None
+        return normalize(result, norm, residual, relu, cells)
+    result = result if residual is None else result + residual
+    return result.relu() if relu else result
+
+
+def conv_gradients(
+    upstream: Tensor, features: Tensor, weight: Tensor, kernel_map: KernelMap
+) -> tuple[Tensor, Tensor]:
+    """The gradients of a plain `conv_features` for its features and weight, without autograd."""
+    _check_rows(features, kernel_map)
+    _check_residual(upstream, kernel_map.table.shape[1], weight, "upstream")
+    upstream, table = upstream.to(features.dtype), kernel_map.table
+    ordered, pairs = kernel_map.derived_for(features, weight, True)
+    (of_weight,) = run(convolve_rows_weight_backward, upstream, features, table, weight, pairs)
+    if not (mirrored := kernel_map.input_cells is None):
+        table, ordered = kernel_map.reversed_table(), None
+    (of_features,) = run(convolve_rows_backward, upstream, weight, table, mirrored, 1, ordered)
+    return of_features, of_weight
+
+
+def pool_features(features: Tensor, kernel_map: KernelMap, reduce: str) -> Tensor:
+    """The ``"max"``, ``"mean"`` or ``"sum"`` over each window's occupied cells, or else zeros."""
+    checks.choice("reduce", reduce, ("max", "mean", "sum"))
+    _check_rows(features, kernel_map)
+    if not features.is_floating_point():
+        raise TypeError(f"`features` must be floats, got {features.dtype}.")
+    if reduce == "max":
+        result = run(pool_rows, features, kernel_map.table)[0]
+    else:
+        options = (kernel_map.input_cells is None, reduce == "mean")
+        result = run(convolve_channels, features, None, kernel_map.table, None, *options)[0]
+    return spoil(result, kernel_map.overflow)
+
+
+def _evaluated(
+    norm: Any, features: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None
+) -> tuple[Tensor | None, ...]:
+    """The norm's four vectors, if the convolution's own kernel can apply them."""
+    if norm.training or (residual is not None and residual.dtype != features.dtype):
+        return ()
+    mean, gain, shift = norm.running_mean, norm.weight, norm.bias
+    if mean is None or needs_gradient(features, weight, bias, residual, gain, shift):
+        return ()
+    if mean.shape[0] != weight.shape[0] or mean.device != features.device:
+        check_norm(norm, weight.shape[0], features)
+    return mean, norm.running_var, gain, shift
+
+
+def _checked(
+    features: Tensor, weight: Tensor, bias: Tensor | None, kernel_map: KernelMap | None, groups: int
+) -> Tensor:
+    """The features in the type to compute in."""
+    shape, device = weight.shape, weight.device
+    if features.ndim != 2 or features.shape[1] != shape[-1] * groups or shape[0] % groups:
+        raise ValueError(
+            f"The layer has {shape[-1] * groups} input channels, in a weight of shape "
+            f"{tuple(shape)} with groups={groups}. Got `features` of shape {tuple(features.shape)}."
+        )
+    if features.device != device:
+        raise ValueError(f"`features` must be on {device} like the layer, got {features.device}.")
+    if bias is not None and (bias.shape != shape[:1] or bias.device != device):
+        raise ValueError(
+            f"`bias` must have shape ({shape[0]},) on {device}, got {tuple(bias.shape)} on "
+            f"{bias.device}."
+        )
+    if kernel_map is not None:
+        _check_rows(features, kernel_map)
+        if math.prod(shape[1:-1]) != kernel_map.table.shape[0] or weight.numel() > MAX_WEIGHTS:
+            raise ValueError(
+                f"`weight` must have shape (Cout, *{kernel_map.kernel_size}, Cin), and fewer than "
+                f"2^31 elements. Got {tuple(shape)}."
+            )
+    kind = () if features.is_cuda else (device.type,)  # naming it takes microseconds
+    if torch.is_autocast_enabled(*kind) and features.dtype != torch.float64:
+        return features.to(torch.get_autocast_dtype(device.type))
+    if features.dtype != weight.dtype:
+        raise TypeError(
+            f"`features` must be {weight.dtype} like the layer, got {features.dtype}. Convert one "
+            f"of them, or use torch.autocast."
+        )
+    return features
+
+
+def _check_rows(features: Tensor, kernel_map: KernelMap) -> None:
+    inputs = kernel_map.inputs
+    if features.ndim != 2 or checks.known(features.shape[0] != inputs.shape[0]):
+        raise ValueError(
+            f"`features` must have a row for each of the {inputs.shape[0]} input cells, got shape "
+            f"{tuple(features.shape)}."
+        )
+    if features.device != inputs.device:
+        raise ValueError(
+            f"`features` must be on {inputs.device} like the cells, got {features.device}."
+        )
+
+
+def _check_residual(residual: Tensor, rows: int, weight: Tensor, name: str = "residual") -> None:
+    fits = residual.ndim == 2 and residual.shape[1] == weight.shape[0]
+    if not fits or checks.known(residual.shape[0] != rows) or residual.device != weight.device:
+        raise ValueError(
+            f"`{name}` must have shape ({rows}, {weight.shape[0]}) on {weight.device} like the "
+            f"result, got {tuple(residual.shape)} on {residual.device}."
+        )

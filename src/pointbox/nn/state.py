@@ -1,0 +1,47 @@
+"""What PyTorch is doing around a call, as far as sparse layers must know."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._core.operator import Operator
+from .._frameworks.torch.adapter import run
+from .._frameworks.torch.state import PLAIN_TENSORS, is_traced, is_transformed
+
+is_compiling = torch.compiler.is_compiling
+
+
+def is_capturing(tensor: Tensor) -> bool:
+    """Whether work on this tensor goes into a CUDA graph."""
+    return not is_compiling() and tensor.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
+def is_readable(tensor: Tensor) -> bool:
+    """Whether the host may read a tensor's values, and nothing would keep them as constants."""
+    if is_compiling() or type(tensor) not in PLAIN_TENSORS or tensor.is_meta:
+        return False
+    return not (torch.jit.is_tracing() or is_capturing(tensor))  # type: ignore[attr-defined,no-untyped-call]
+
+
+def is_eager() -> bool:
+    """Whether operators run at once, with nothing that traces or transforms them."""
+    return not (is_compiling() or is_traced() or is_transformed())
+
+
+def needs_gradient(*tensors: Tensor | None) -> bool:
+    """Whether a result of these tensors will be differentiated, backward or forward."""
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor is not None and tensor.requires_grad:
+                return True
+    return not is_compiling() and is_transformed()
+
+
+def run_to_keep(operator: Operator, *arguments: Any) -> Sequence[Tensor]:
+    """Results for a cache, which a later training step must be able to save."""
+    if is_compiling() or not torch.is_inference_mode_enabled():
+        return run(operator, *arguments)
+    with torch.inference_mode(False):
+        return run(operator, *arguments)
