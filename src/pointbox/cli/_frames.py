@@ -1,6 +1,6 @@
 """Pairs the files of detections and labels by frame, and reads them for scoring."""
 
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -14,8 +14,10 @@ from ..io._files import format_of, naming, open_text, split_name
 from ..io._kitti import is_kitti
 from ._errors import UserError
 from ._inputs import Names, check_scores, find_calibration, read_labels, walk
+from ._progress import count_frames
 
 _ENDINGS = ("boxes.csv", "boxes.npy", "label.txt", *FORMATS)
+_SCORES_HEADERS = tuple(b"class," + word for word in (b"metric,", b"from,", b"label", b"level,"))
 _NOTHING = io.Boxes(np.empty((0, 7)))
 
 
@@ -26,15 +28,15 @@ class Frame(NamedTuple):
 
 
 def find_frames(
-    detections: Path, labels: Path, listed: Path | None, output: Path | None
+    detections: Path, labels: Path, listed: Path | None, output: Path | None, formats: Sequence[str]
 ) -> list[Frame]:
     """The listed frames, or all that have labels. Two single files are one frame."""
     if (detections / "data").is_dir() and not (labels / "data").is_dir():
         detections /= "data"  # as KITTI's devkit has it
-    found, truth = _by_frame(detections, listed, output), _by_frame(labels, listed, output)
+    found, truth = (files_by_frame(each, listed, output, formats) for each in (detections, labels))
     if detections.is_file() and labels.is_file():
         found = dict.fromkeys(truth, detections)
-    names = sorted(truth) if listed is None else _read_list(listed)
+    names = sorted(truth) if listed is None else read_list(listed)
     for name in sorted(found) if listed is None else names:
         if name not in truth:
             raise UserError(
@@ -42,31 +44,32 @@ def find_frames(
             )
     if not any(name in found for name in names):
         which = f" for the frames of {listed}" * bool(listed)
-        raise UserError(f"{detections} has no file of boxes{which}.")
+        kind = "boxes" if formats == FORMATS else "points' classes"
+        raise UserError(f"{detections} has no file of {kind}{which}.")
     if listed is None and (missing := [name for name in names if name not in found]):
         raise UserError(
             f"{detections} has no file for {count_frames(missing, names)}. List the frames to "
-            f"score with --frames. One that is listed and has no file counts as no detections."
+            f"score with --frames."
+            + " One that is listed and has no file counts as no detections."
+            * (formats == FORMATS)
         )
     return [Frame(name, found.get(name), truth[name]) for name in names]
 
 
-def count_frames(some: Sequence[str], frames: Sized) -> str:
-    names = ", ".join(some[:3]) + ", ..." * (len(some) > 3)
-    return f"{len(some):,} of {len(frames):,} frames ({names})"
-
-
-def _by_frame(place: Path, listed: Path | None, output: Path | None) -> dict[str, Path]:
+def files_by_frame(
+    place: Path, listed: Path | None, output: Path | None, formats: Sequence[str] = FORMATS
+) -> dict[str, Path]:
     """A folder may also hold the list of frames, and the scores of an earlier run."""
+    endings = _ENDINGS if formats == FORMATS else formats
     if not place.is_dir():
         place.stat()
         with naming(place):
-            format_of(place.name, FORMATS)
-        return {split_name(place.name, _ENDINGS)[0]: place}
+            format_of(place.name, formats)
+        return {split_name(place.name, endings)[0]: place}
     files: dict[str, Path] = {}
-    for path in walk(place, _ENDINGS, (), _refuse):
+    for path in walk(place, endings, (), _refuse):
         if not _same(path, listed) and not (_same(path, output) and _holds_scores(path)):
-            name = split_name("/".join(path.parts[len(place.parts) :]), _ENDINGS)[0]
+            name = split_name("/".join(path.parts[len(place.parts) :]), endings)[0]
             if files.setdefault(name, path) != path:
                 raise UserError(f"{files[name]} and {path} are the same frame. Keep one.")
     return files
@@ -77,20 +80,31 @@ def _same(path: Path, other: Path | None) -> bool:
 
 
 def _holds_scores(path: Path) -> bool:
-    return path.read_bytes().startswith((b"class,metric,", b"class,from,"))
+    return path.read_bytes().startswith(_SCORES_HEADERS)
 
 
 def _refuse(folder: Path, cause: str) -> NoReturn:
     raise UserError(cause)
 
 
-def _read_list(path: Path) -> list[str]:
+def read_list(path: Path) -> list[str]:
     with naming(path), open_text(path) as file:
         lines = [line.strip() for line in file]
-    names = [split_name(line, _ENDINGS)[0] for line in lines if line and not line.startswith("#")]
+    names = [
+        split_name(line, (*_ENDINGS, "label"))[0]
+        for line in lines
+        if line and not line.startswith("#")
+    ]
     if not names:
         raise UserError(f"{path} lists no frame.")
     return [*dict.fromkeys(names)]
+
+
+def has_point_labels(place: Path) -> bool:
+    """Whether it is a .label file, or a folder with one."""
+    if place.is_dir():
+        return any(walk(place, ["label"], (), _refuse))
+    return place.suffix.lower() == ".label"
 
 
 def uses_kitti(frames: list[Frame]) -> bool:

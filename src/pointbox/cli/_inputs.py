@@ -66,9 +66,11 @@ def renamed(name: str, formats: Collection[str], wanted: str | None) -> str:
     return f"{split_name(name, formats)[0]}.{wanted}" if wanted else name
 
 
-def find_boxes(scan: Path, stem: str, boxes: Path, calibration: Path | None) -> list[Path]:
+def find_boxes(
+    scan: Path, stem: str, boxes: Path, calibration: Path | None, option: str = "--boxes"
+) -> list[Path]:
     """A scan's box file, and then its calibration if it has one."""
-    found = _companion("--boxes", boxes, stem, _BOX_ENDINGS, scan)
+    found = _companion(option, boxes, stem, _BOX_ENDINGS, scan)
     return [found, *find_calibration(found, stem, calibration)]
 
 
@@ -135,10 +137,17 @@ def check_scores(path: Path | None, scores: Array | None) -> None:
         raise UserError(f"{path}: the score of box {np.isnan(scores).argmax() + 1} is missing.")
 
 
-def read_boxes_of(scan: Path, boxes: Path, calibration: Path | None, columns: Names) -> io.Boxes:
-    """The boxes of a single scan."""
+def read_boxes_of(
+    scan: Path,
+    boxes: Path,
+    calibration: Path | None,
+    columns: Names,
+    options: tuple[str, str] = ("--boxes", "--box-columns"),
+) -> io.Boxes:
+    """The boxes of a single scan. `options` are those that gave the place and the columns."""
     stem = split_name(scan.name, FORMATS)[0]
-    return read_frame(scan, *find_boxes(scan, stem, boxes, calibration), columns=columns)
+    paths = find_boxes(scan, stem, boxes, calibration, options[0])
+    return read_frame(scan, *paths, columns=columns, option=options[1])
 
 
 def frames_of(boxes: io.Boxes, calibration: Path | None = None) -> Array | None:
@@ -147,10 +156,15 @@ def frames_of(boxes: io.Boxes, calibration: Path | None = None) -> Array | None:
 
 
 def read_frame(
-    scan: Path, path: Path, calibration: Path | None = None, *, columns: Names
+    scan: Path,
+    path: Path,
+    calibration: Path | None = None,
+    *,
+    columns: Names,
+    option: str = "--box-columns",
 ) -> io.Boxes:
     """As `read_labels`. Of a drive, it gives the frame whose number is the scan's name."""
-    boxes = read_labels(path, calibration, columns, "--box-columns")
+    boxes = read_labels(path, calibration, columns, option)
     stem = split_name(scan.name, FORMATS)[0]
     frames = frames_of(boxes, calibration)
     if frames is not None and stem.isdecimal():

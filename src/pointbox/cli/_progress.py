@@ -2,13 +2,32 @@
 
 import sys
 import time
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from pathlib import Path
 from threading import RLock
-from typing import Any
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
 tqdm.set_lock(RLock())  # its own is a semaphore between processes, which a killed job would leak
+
+
+_Item = TypeVar("_Item")
+
+
+def frame_bar(frames: Iterable[_Item]) -> Iterator[_Item]:
+    """The frames, with a bar on a terminal."""
+    with tqdm(frames, unit="frame", leave=False, disable=None) as bar:
+        yield from bar
+
+
+def notice(text: str) -> None:
+    print(f"notice: {text}", file=sys.stderr)
+
+
+def count_frames(some: Sequence[str], frames: Sized) -> str:
+    names = ", ".join(some[:3]) + ", ..." * (len(some) > 3)
+    return f"{len(some):,} of {len(frames):,} frames ({names})"
 
 
 class Progress:

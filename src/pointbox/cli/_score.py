@@ -1,42 +1,56 @@
-"""Score saved detections against labels, and draw the precision-recall curves.
+"""Score saved detections or segmentations against labels, and draw the curves.
 
-Each file is one frame, and its name pairs it with the other folder's. KITTI's labels are scored by
-KITTI's rules. Other boxes are scored in the lidar's frame, by IoU or by nuScenes' centre distance.
+Each file is one frame, and its name pairs it with the other folder's. nuScenes' result JSON holds
+all frames. There are protocols for the benchmarks of KITTI, nuScenes and Waymo, for the classes of
+points, and for any boxes in the lidar's frame.
 """
 
 import argparse
 import re
-import sys
 import warnings
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from tqdm import tqdm
-
-from .. import metrics
-from ..io._files import format_of, naming
+from ..io import _boxes, _classes
+from ..io._files import FormatError, format_of, naming
 from ..io._replacing import replacing
 from ..io._table import write_rows
 from ..metrics._kitti import CLASSES
 from ..plot._draw import check_picture
+from ._class_names import add_names_option
 from ._errors import UserError
-from ._frames import (
-    Frame,
-    count_frames,
-    find_frames,
-    read_for_kitti,
-    read_in_lidar_frame,
-    uses_kitti,
-)
+from ._frames import Frame, files_by_frame, find_frames, has_point_labels, uses_kitti
 from ._named_output import check_output, recording
 from ._options import add_box_columns_option, add_calibration_option, add_overwrite_option
+from ._progress import count_frames, notice
+from ._protocols import PROTOCOLS
+from ._samples import find_tables, is_json
+
+_ANY_BOXES = ("iou", "distance")
+_OPTION_USES = {
+    "classes": ("kitti",),
+    "iou": ("iou",),
+    **dict.fromkeys(
+        ("threshold", "ranges", "ignore_classes", "ignore_field", "heading"), _ANY_BOXES
+    ),
+    **dict.fromkeys(("ignore", "names"), ("segmentation",)),
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("detections", type=Path, metavar="DETECTIONS", help="a folder of scored boxes, or one file")
-    add("--labels", type=Path, required=True, metavar="LABELS", help="likewise, the true boxes")
+    add(
+        "detections",
+        type=Path,
+        metavar="DETECTIONS",
+        help="a folder of scored boxes or of points' classes, or one file",
+    )
+    add(
+        "--labels",
+        type=Path,
+        required=True,
+        metavar="LABELS",
+        help="likewise the true ones, or the folder of nuScenes' tables",
+    )
     add(
         "--frames",
         type=Path,
@@ -45,11 +59,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--protocol",
-        choices=("kitti", "iou", "distance"),
-        help="default: kitti for KITTI's labels, and else iou",
+        choices=PROTOCOLS,
+        help="default: kitti for KITTI's labels, nuscenes for its JSON, segmentation for .label "
+        "files, and else iou",
     )
     add("-o", "--output", type=Path, metavar="CSV", help="also write the scores here")
-    add("--picture", type=Path, help="draw the curves here, such as curves.png")
+    add("--picture", type=Path, help="draw the curves or the confusion matrix, as in curves.png")
     add(
         "--classes",
         nargs="+",
@@ -75,6 +90,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="also score each band between these distances, such as 0 30 50 inf",
     )
     add("--ignore-classes", action="store_true", help="score all boxes as one class")
+    add("--ignore-field", metavar="NAME", help="labels that have this column set may be missed")
+    add("--heading", action="store_true", help="weigh each match by its heading, as APH does")
+    add("--ignore", nargs="+", metavar="CLASS", help="points with these labels do not count")
+    add_names_option(parser)
     add_calibration_option(parser)
     add_box_columns_option(parser, "--columns", "detections")
     add_box_columns_option(parser, "--label-columns", "labels")
@@ -92,31 +111,28 @@ def _threshold(text: str) -> tuple[str, float]:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.picture:
         check_picture(arguments.picture)
-    frames = find_frames(arguments.detections, arguments.labels, arguments.frames, arguments.output)
-    protocol = arguments.protocol or ("kitti" if uses_kitti(frames) else "iou")
-    _check_options(arguments, protocol)
+    frames = _find_frames(arguments)
+    _check_options(arguments)
+    inputs = [path for frame in frames or () for path in (frame.detections, frame.labels)]
+    for place in (arguments.detections, arguments.labels) if frames is None else ():
+        if not is_json(place) and not find_tables(place):
+            inputs += files_by_frame(place, arguments.frames, arguments.output).values()
     for output in filter(None, (arguments.output, arguments.picture)):
-        inputs = (path for frame in frames for path in (frame.detections, frame.labels))
         check_output(output, arguments.overwrite, [*inputs, arguments.frames])
-    _notice_missing(frames, arguments)
+    if arguments.protocol != "segmentation":
+        _notice_missing(frames or [], arguments)
 
-    read = read_for_kitti if protocol == "kitti" else read_in_lidar_frame
-    columns = arguments.columns, arguments.label_columns
-    with tqdm(frames, unit="frame", leave=False, disable=None) as progress:
-        found, labels = zip(*read(progress, arguments.calibration, columns), strict=True)
-    if arguments.ignore_classes:
-        found, labels = (tuple(replace(b, labels=None) for b in side) for side in (found, labels))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         try:
-            scores, rows = _score(found, labels, protocol, arguments)
+            scores, rows, count = PROTOCOLS[arguments.protocol](frames, arguments)
+        except FormatError:
+            raise
         except ValueError as error:
-            raise UserError(_in_commands_terms(str(error), frames)) from None
+            raise UserError(_in_commands_terms(str(error), frames, arguments)) from None
     for warning in caught:
-        _notice(str(warning.message))
-    print(
-        f"{scores}\n\n{len(frames):,} frame{'s' * (len(frames) != 1)}, by the {protocol} protocol."
-    )
+        notice(_in_commands_terms(str(warning.message), frames, arguments))
+    print(f"{scores}\n\n{count:,} frame{'s' * (count != 1)}, by the {arguments.protocol} protocol.")
     if arguments.output:
         with recording(arguments.output), replacing(arguments.output) as file:
             write_rows(file, rows)
@@ -127,14 +143,31 @@ def run(arguments: argparse.Namespace) -> None:
         print(f"Wrote {arguments.picture}")
 
 
-def _check_options(arguments: argparse.Namespace, protocol: str) -> None:
-    lidar = ("iou", "distance")
-    uses = {"classes": ("kitti",), "threshold": lidar, "ranges": lidar, "iou": ("iou",)}
-    uses["ignore_classes"] = lidar
-    for option, protocols in uses.items():
-        if getattr(arguments, option) and protocol not in protocols:
-            flag = option.replace("_", "-")
-            raise UserError(f"--{flag} needs --protocol {' or '.join(protocols)}, not {protocol}.")
+def _find_frames(arguments: argparse.Namespace) -> list[Frame] | None:
+    """Also settles the protocol. It gives None for nuScenes' JSON, which has no file a frame."""
+    detections, labels = arguments.detections, arguments.labels
+    if is_json(detections) or is_json(labels) or find_tables(labels):
+        arguments.protocol = arguments.protocol or "nuscenes"
+        if arguments.protocol not in ("nuscenes", *_ANY_BOXES):
+            raise UserError(
+                f"nuScenes' JSON cannot be scored by the {arguments.protocol} protocol."
+            )
+        return None
+    if arguments.protocol is None and has_point_labels(labels):
+        arguments.protocol = "segmentation"
+    formats = (_classes if arguments.protocol == "segmentation" else _boxes).FORMATS
+    frames = find_frames(detections, labels, arguments.frames, arguments.output, formats)
+    arguments.protocol = arguments.protocol or ("kitti" if uses_kitti(frames) else "iou")
+    return frames
+
+
+def _check_options(arguments: argparse.Namespace) -> None:
+    for option, protocols in _OPTION_USES.items():
+        if getattr(arguments, option) and arguments.protocol not in protocols:
+            raise UserError(
+                f"--{option.replace('_', '-')} needs --protocol {' or '.join(protocols)}, not "
+                f"{arguments.protocol}."
+            )
     if len({bool(name) for name, _ in arguments.threshold or ()}) > 1:
         raise UserError("--threshold must name a class for every value, or for none.")
     if output := arguments.output:
@@ -144,61 +177,27 @@ def _check_options(arguments: argparse.Namespace, protocol: str) -> None:
             raise UserError(f"cannot write {output}: there is no folder {output.parent}.")
 
 
-def _in_commands_terms(message: str, frames: list[Frame]) -> str:
+def _in_commands_terms(
+    message: str, frames: list[Frame] | None, arguments: argparse.Namespace
+) -> str:
     """A scoring function's message, with flags for its arguments and files for its frames."""
-    message = re.sub(r"`(threshold|ranges)`", r"--\1", message)
-    return re.sub(
-        r"`(detections|labels)\[(\d+)\]`",
-        lambda at: str(getattr(frames[int(at[2])], at[1])),
-        message,
+
+    def place(found: re.Match[str]) -> str:
+        side = "labels" if found[1] == "labels" else "detections"
+        if frames is None:
+            return f"{getattr(arguments, side)}: the frame {found[2]}"
+        return str(getattr(frames[int(found[2])], side))
+
+    message = re.sub(r"`(threshold|ranges|ignore|names|labels)`", r"--\1", message)
+    message = message.replace(
+        "read nuScenes' JSON with `poses`", "give nuScenes' tables as --labels"
     )
+    return re.sub(r"`(detections|predictions|labels)\[(.+?)\]`", place, message)
 
 
 def _notice_missing(frames: list[Frame], arguments: argparse.Namespace) -> None:
     if missing := [frame.name for frame in frames if frame.detections is None]:
-        _notice(
+        notice(
             f"{arguments.detections} has no file for {count_frames(missing, frames)}. That counts "
             f"as no detections."
         )
-
-
-def _notice(text: str) -> None:
-    print(f"notice: {text}", file=sys.stderr)
-
-
-def _score(
-    found: Any, labels: Any, protocol: str, arguments: argparse.Namespace
-) -> tuple[metrics.KittiScores | metrics.Scores, list[tuple[Any, ...]]]:
-    """The scores, and the rows of their CSV."""
-    if protocol == "kitti":
-        table = metrics.kitti(found, labels, classes=arguments.classes)
-        rows = [
-            (c.name, c.metric, c.difficulty, f"{c.r11:.6f}", f"{c.r40:.6f}")
-            for c in table
-            if c.strict
-        ]
-        return table, [("class", "metric", "difficulty", "r11", "r40"), *rows]
-    given: dict[str, list[float]] = {}
-    for name, value in arguments.threshold or ():
-        given.setdefault(name, []).append(value)
-    scores = metrics.average_precision(
-        found,
-        labels,
-        match="distance" if protocol == "distance" else arguments.iou or "3d",
-        threshold=given.get("", given or None),
-        ranges=arguments.ranges,
-    )
-    detected = {curve.name for curve in scores if curve.detections}
-    if unseen := [name for name in scores.ap if name not in detected and not given.keys() - {""}]:
-        _notice(
-            f"no detection is of the class {', '.join(unseen):.200}, which counts as 0 in the "
-            f"mean. --threshold CLASS=T picks classes."
-        )
-    header = ("class", "from", "to", "threshold", "labels", "detections", "ap")
-    return scores, [
-        header,
-        *(
-            (c.name, *c.range, c.threshold, c.labels, c.detections, f"{c.ap:.6f}" * bool(c.labels))
-            for c in scores
-        ),
-    ]

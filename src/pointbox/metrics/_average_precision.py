@@ -112,7 +112,7 @@ class Scores:
         """The matches in a frame. `step` is a place among several thresholds: the last one."""
         frame = range(len(self._offsets[0]) - 1)[frame]
         (start, stop), (first, last) = (offsets[frame : frame + 2] for offsets in self._offsets)
-        label = np.maximum(self._matched[step, start:stop] - first, -1)
+        label = np.maximum(self._matched[step, start:stop].astype(np.int64) - first, -1)
         detection = np.full(last - first, -1)
         detection[label[label >= 0]] = np.flatnonzero(label >= 0)
         return Matches(label, detection)
@@ -279,7 +279,7 @@ def _match(
     found: Objects, order: Array, truth: Objects, ignored: Array, rules: _Rules, table: Array
 ) -> Array:
     """For each row of thresholds by class, each detection's label or -1."""
-    limits, matched = rules.sign * table, np.full((len(table), len(order)), -1, np.int64)
+    limits, matched = rules.sign * table, np.full((len(table), len(order)), -1, np.int32)
     if np.isnan(limits).all():
         return matched
     every = rules.candidates(found, truth, rules.sign * np.nanmax(limits))

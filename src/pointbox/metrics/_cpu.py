@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from .._core.operator import Array
 from .._runtime.cpu import simd
-from .._runtime.cpu.jit import helper, inline, kernel, unsigned
+from .._runtime.cpu.jit import helper, inline, kernel
+from .._runtime.cpu.simd import LANES, load
 
 ABSENT, IGNORED, COUNTED = range(3)
 """The part that a label or a detection takes for one class and difficulty."""
@@ -27,15 +28,24 @@ class Pairs(NamedTuple):
 
 @kernel
 def list_pairs(a: Array, a_offsets: Array, b: Array, b_offsets: Array, pairs: Array) -> int:
-    """Count the pairs that meet. `pairs` lists them all if it has a column to spare."""
+    """Count the pairs that meet. `pairs` lists them all if it has a column to spare.
+
+    The rows of `a` and `b` are x0, y0, x1, y1 and a class. `b` has `LANES` columns to spare.
+    """
     count, last = 0, pairs.shape[1] - 1
     for frame in range(len(a_offsets) - 1):
+        first, end = b_offsets[frame], b_offsets[frame + 1]
         for i in range(a_offsets[frame], a_offsets[frame + 1]):
-            x0, y0, x1, y1 = a[0, i], a[1, i], a[2, i], a[3, i]
-            for j in range(unsigned(b_offsets[frame]), unsigned(b_offsets[frame + 1])):
-                if (x0 <= b[2, j]) & (b[0, j] <= x1) & (y0 <= b[3, j]) & (b[1, j] <= y1):
-                    pairs[0, min(count, last)], pairs[1, min(count, last)] = i, j
-                    count += 1
+            x0, y0, x1, y1, kind = a[0, i], a[1, i], a[2, i], a[3, i], a[4, i]
+            for j in range(first, end, LANES):
+                meet = (load(b, (2, j)) >= x0) & (load(b, (0, j)) <= x1)
+                meet &= (load(b, (3, j)) >= y0) & (load(b, (1, j)) <= y1)
+                lanes = simd.bits(meet & (load(b, (4, j)) == kind))
+                lanes &= (1 << min(end - j, LANES)) - 1
+                while lanes:
+                    at = min(count, last)
+                    pairs[0, at], pairs[1, at] = i, j + simd.lowest_bit(lanes)
+                    count, lanes = count + 1, lanes & (lanes - 1)
     return count
 
 

@@ -52,9 +52,7 @@ def by_iou(found: Objects, truth: Objects, least: float, measure: str) -> Candid
 
 
 def _alike(found: Objects, a: Array, truth: Objects, b: Array) -> tuple[Array, Array]:
-    i, j = near_pairs(a, found.side.offsets, b, truth.side.offsets)
-    alike = (found.kind[i] == truth.kind[j]) & (truth.kind[j] >= 0)
-    return i[alike], j[alike]
+    return near_pairs(a, found.side.offsets, b, truth.side.offsets, (found.kind, truth.kind))
 
 
 def match_greedily(order: Array, pairs: Candidates, cost: Array, matched: Array) -> None:
@@ -65,8 +63,9 @@ def match_greedily(order: Array, pairs: Candidates, cost: Array, matched: Array)
     from . import _cpu  # Numba is slow to import
 
     taken = np.zeros(pairs.label.max(initial=-1) + 1, bool)
-    starts = pairs.starts(len(matched))
-    _cpu.match_greedily(np.ascontiguousarray(order), starts, pairs.label, cost, taken, matched)
+    starts, paired = pairs.starts(len(matched)), np.zeros(len(matched), bool)
+    paired[pairs.detection] = True
+    _cpu.match_greedily(order[paired[order]], starts, pairs.label, cost, taken, matched)
 
 
 def turn_between(a: Array, b: Array, period: float = 2 * math.pi) -> Array:

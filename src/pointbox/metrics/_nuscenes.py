@@ -119,10 +119,10 @@ def nuscenes(detections: Frames, labels: Frames) -> NuScenesScores:
     ranked = [np.flatnonzero(found.kind == kind) for kind in range(len(CLASSES))]
     ranked = [rows[ranking(found.side.scores[rows])] for rows in ranked]
     order = np.concatenate(ranked)
-    order = order[np.bincount(pairs.detection, minlength=len(found.side))[order] > 0]
-    matched = np.full((len(THRESHOLDS), len(found.side)), -1)
+    matched = np.full((len(THRESHOLDS), len(found.side)), -1, np.int32)
     for threshold, row in zip(THRESHOLDS, matched, strict=True):
-        match_greedily(order, pairs, np.where(pairs.value < threshold, pairs.value, np.inf), row)
+        near = pairs.where(pairs.value < threshold)
+        match_greedily(order, near, near.value, row)
 
     curves, errors = [], {}
     for kind, (name, rows) in enumerate(zip(CLASSES, ranked, strict=True)):
@@ -138,7 +138,13 @@ def nuscenes(detections: Frames, labels: Frames) -> NuScenesScores:
 
 def ranking(scores: Array) -> Array:
     """The order of falling scores. Of equal ones the last comes first."""
-    return np.argsort(scores, kind="stable")[::-1]
+    with np.errstate(over="ignore"):
+        narrow = scores.astype(np.float32)
+    if not ((narrow == scores) & ~np.signbit(narrow)).all():
+        return np.argsort(scores, kind="stable")[::-1]
+    # A detector's scores fit in a key beside their row, and sorting keys is five times as quick.
+    keys = narrow.view(np.int32).astype(np.int64) << 32 | np.arange(len(scores))
+    return np.sort(keys)[::-1] & (2**32 - 1)
 
 
 def summarise(curve: Trace) -> tuple[float, Trace]:

@@ -36,11 +36,20 @@ def footprints(boxes: Array, share: float = 1) -> Array:
         return squares(boxes, np.sqrt(boxes[:, 3] ** 2 + boxes[:, 4] ** 2) * (share / 2))
 
 
-def near_pairs(a: Array, a_offsets: Array, b: Array, b_offsets: Array) -> tuple[Array, Array]:
-    """The rows of the rectangles of one frame that meet, in order. Each is x0, y0, x1, y1."""
-    from ._cpu import list_pairs  # Numba is slow to import
+def near_pairs(
+    a: Array, a_offsets: Array, b: Array, b_offsets: Array, kinds: tuple[Array, Array] = (0, 0)
+) -> tuple[Array, Array]:
+    """The rows of the rectangles of one frame and kind that meet, in order.
 
-    given = np.ascontiguousarray(a.T), a_offsets, np.ascontiguousarray(b.T), b_offsets
+    A rectangle is x0, y0, x1, y1. One of a negative kind meets none.
+    """
+    from .._runtime.cpu.simd import LANES  # Numba is slow to import
+    from ._cpu import list_pairs
+
+    first, second = np.empty((5, len(a))), np.zeros((5, len(b) + LANES))
+    first[:4], first[4] = a.T, kinds[0]
+    second[:4, : len(b)], second[4, : len(b)] = b.T, np.where(kinds[1] < 0, np.nan, kinds[1])
+    given = first, a_offsets, second, b_offsets
     pairs = np.empty((2, 8 * (len(a) + len(b)) + 1), np.int64)
     count = list_pairs(*given, pairs)
     if count >= pairs.shape[1]:

@@ -53,6 +53,7 @@ HOOKS = Hooks(
             "._shared.rotate_iou"
         ),
         "pcdet.datasets.once.once_eval.iou_utils": copy_from("._shared.rotate_iou"),
+        "pcdet.datasets.waymo.waymo_eval": copy_from("._openpcdet.waymo"),
     },
     needs=["spconv", "torch_scatter"],
     remedy="build OpenPCDet: `python setup.py develop` in its folder",
