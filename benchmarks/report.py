@@ -25,7 +25,7 @@ _PAGES = {
         "overlap": "Overlap and IoU",
         "iou_loss": "IoU loss",
         "suppression": "NMS",
-        "box_options": "GIoU, DIoU and NMS options",
+        "box_options": "GIoU, DIoU, NMS options and box fusion",
         "scoring": "Scoring",
     },
     "voxels": {"voxels": "Voxels, scatter and RoI-aware pooling", "sparse": "Sparse convolution"},

@@ -1,4 +1,4 @@
-"""GIoU, DIoU and the options of suppression. The plain operators' cases are their baselines."""
+"""GIoU, DIoU, fusion and the options of suppression. The plain operators are their baselines."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,8 +8,8 @@ import numpy as np
 
 import pointbox
 
-from ..case import Case, Peer, Trial
-from ..data import boxes, proposals
+from ..case import Case, Peer, Target, Trial, share
+from ..data import boxes, many_proposals, proposals
 from ..devices import Device
 
 
@@ -49,6 +49,27 @@ def _circles(device: Device) -> Trial:
     return Trial(ours, lambda a, b: len({*a} ^ {*b}) / len(a), cpu={"mmdet3d": mmdet3d})
 
 
+def _fusion(make: Callable[[], tuple[Any, Any]], threshold: float, device: Device) -> Trial:
+    """Its peer is pointbox's own `nms3d`, which keeps the same boxes."""
+    arguments = *map(device.put, make()), threshold
+    peers = {"pointbox": lambda: Peer([partial(pointbox.nms3d, *arguments)])}
+    return Trial(
+        partial(pointbox.fuse_boxes, *arguments),
+        lambda ours, kept: share(ours.keep != kept),
+        gpu=peers,
+        cpu=peers,
+    )
+
+
+_TWICE_NMS = Target(0.5)
+_FUSED = {
+    "100": ("100 KITTI proposals", partial(proposals, 100), 0.1),
+    "1024": ("1,024 KITTI proposals", partial(proposals, 1024), 0.7),
+    "4096": ("4,096 nuScenes proposals", partial(proposals, 4096, "nuscenes"), 0.2),
+    "9000": ("9,000 KITTI proposals", partial(proposals, 9000), 0.8),
+    "9000_crowded": ("9,000 KITTI proposals", partial(proposals, 9000), 0.1),
+    "100k": ("100,000 proposals", partial(many_proposals, 100_000, 50), 0.8),
+}
 _EACH = "4,096 nuScenes proposals, a score threshold and {} for each of 10 labels"
 
 # fmt: off
@@ -62,6 +83,9 @@ CASES = {
         Case("circle_4096", "4,096 nuScenes proposals, within 1 m", _circles),
         Case("circle_by_label", _EACH.format("a radius"),
              partial(_by_label, pointbox.circle_nms, 0.5)),
+        *(Case(f"fuse_{name}", f"`fuse_boxes` beside `nms3d`, {work} at {threshold}",
+               partial(_fusion, make, threshold), _TWICE_NMS, _TWICE_NMS)
+          for name, (work, make, threshold) in _FUSED.items()),
     ],
 }
 # fmt: on

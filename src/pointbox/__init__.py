@@ -12,6 +12,7 @@ from ._ops.depthwise.spec import sparse_avg_pool
 from ._ops.distances.spec import gather_distances
 from ._ops.feature_neighbours.spec import feature_ball_query, feature_knn
 from ._ops.feature_sampling.spec import furthest_feature_sample, furthest_point_sample_with_dist
+from ._ops.fusion.spec import Fused, fuse_boxes
 from ._ops.gathering.spec import gather_points, interpolate_points
 from ._ops.grouping.spec import group_points
 from ._ops.kernel_maps.spec import KernelMap, kernel_map
@@ -53,6 +54,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Ball",
+    "Fused",
     "HardVoxels",
     "Kept",
     "KernelMap",
@@ -80,6 +82,7 @@ __all__ = [
     "furthest_feature_sample",
     "furthest_point_sample",
     "furthest_point_sample_with_dist",
+    "fuse_boxes",
     "gather_distances",
     "gather_points",
     "get_num_threads",

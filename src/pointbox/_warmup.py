@@ -97,6 +97,7 @@ def _call_box_operators(boxes: Array, scores: Array) -> None:
             pointbox.boxes_iou_bev(few, few, aligned=aligned, variant=variant)
             pointbox.boxes_iou3d(few, few, aligned=aligned, variant=variant)
     pointbox.points_in_boxes(few[:, :3], boxes)
+    pointbox.fuse_boxes(boxes, scores, 0.5)
     pointbox.circle_nms(boxes, scores, 1.0)
     pointbox.nms3d(boxes, scores, 0.5, score_threshold=0.1)
     for iou in ("bev", "3d", "normal"):

@@ -60,6 +60,7 @@ CALLS = [
     ("nms3d", "scene ranks", {"iou_threshold": 0.1, "iou": "3d", "max_keep": 3}),
     ("nms3d_normal", "scene ranks", {"iou_threshold": 0.1, "labels": [0, 1] * 4}),
     ("nms3d_padded", "boxes scores", {"iou_threshold": [0.1, 0.5, 0.9], "max_keep": 9, **RULES}),
+    ("fuse_boxes", "scene ranks", {"iou_threshold": 0.1, "labels": [0, 1] * 4}),
     ("circle_nms", "scene ranks", {"radius": {"a": 1.0, "b": 3.0}, "labels": ["a", "b"] * 4}),
     ("circle_nms_padded", "boxes scores", {"radius": 1.0, "max_keep": 4, **RULES}),
     ("voxelize", "cloud", {"voxel_size": 0.7, "order": "sorted", "offsets": [0, 9, 40]}),
@@ -75,6 +76,7 @@ CALLS = [
         "scene",
         {"offsets": [0, 3, 3, 8], "reduce": "max", "return_indices": True},
     ),
+    ("majority_labels", "keys keys", {"size": 5, "ignore": 2}),
     ("scatter_softmax", "weights keys", {"size": 4}),
 ]
 SPARSE = {"kernel_map", "sparse_avg_pool", "sparse_conv", "sparse_max_pool"}

@@ -167,6 +167,7 @@ def boxes(x):
     return {
         "nms": pb.nms3d(*scene, 0.3),
         "rules": pb.nms3d_padded(x.boxes, x.scores, [0.1, 0.5], 70, iou="normal", **rules),
+        "fused": pb.fuse_boxes(*scene, 0.3, labels=x.labels[0]),
         "circle": pb.circle_nms(*scene, 0.7, max_keep=50),
         "retired": ops.suppress_by_rules(
             x.boxes, x.scores, None, None, 1, [], True, 0.5, "circle", 9

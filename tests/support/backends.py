@@ -28,6 +28,7 @@ TRAITS = {
 """What a test may ask of its back end, with ``@pytest.mark.needs(...)``."""
 
 TRIMMED = {"nms3d", "nms3d_normal", "voxelize", "hard_voxelize", "radius_pairs", "circle_nms"}
+TRIMMED |= {"fuse_boxes"}
 """The functions whose results' lengths depend on the data."""
 
 KEEP_INTEGERS = {"gather_points", "scatter_points", "roiaware_pool3d"}

@@ -103,6 +103,16 @@ def suppression(given):
 
 
 @calls
+def fusion(given):
+    boxes = given.boxes[0]
+    labels = None if given.lengths is None else boxes[:, 0].long()
+    with mock.patch("pointbox._frameworks.torch.adapter.length", return_value=9):
+        pointbox.fuse_boxes(boxes, boxes[:, 0], 0.5, labels=labels)
+        with mock.patch("pointbox._ops.fusion.gpu._MOST_SEARCHED", 0):
+            pointbox.fuse_boxes(boxes.repeat(40, 2), boxes[:, 0].repeat(40), 0.5)
+
+
+@calls
 def variants(given):
     for aligned, variant in ((True, "giou"), (False, "diou")):
         leaf = given.boxes.clone().requires_grad_()

@@ -125,6 +125,7 @@ def flat_model(*tensors):
         *pointbox.feature_ball_query(x.features, x.features, 2.0, 3, **flat),
         pointbox.reduce_segments(x.features, edges, reduce="mean"),
         pointbox.radius_pairs(x.points, x.boxes, 1.0, **flat),
+        *pointbox.fuse_boxes(x.boxes, x.scores, 0.3),
         grouping_operation(x.features, x.indices.int(), sizes, sizes // 4),
         pointbox.kernel_map(x.indices[:, :1].expand(-1, 3), (99, 99), 2, batch_size=99).table,
     ]

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from .._core.operator import Array
 from .._geometry.portable.overlap import PAIR_COST, measure_pairs, size_of
+from .._ops.fusion.portable import means, weighted_offsets
 from .._ops.overlap.portable.variants import measure_variant
 from .._ops.suppression.portable import best_first, limits_of, reach_of
 from . import _xp as xp
 from ._loops import each_scene, in_blocks, loop
-from ._rows import head, padded
+from ._rows import head, padded, reduce_rows
 
 _BLOCK = 256
 
@@ -70,19 +71,44 @@ def suppress_boxes(
         if cut:
             order = order[xp.nonzero(scores[order] > score_threshold)[0]]
         limits = limits_of(xp, scores, labels, threshold, thresholds)
-        kept = _suppress(boxes, labels, limits, measure, order, room)[:room]
+        kept = _suppress(boxes, labels, limits, measure, order, room)[0][:room]
         return [padded(kept, room, -1), kept.shape[0]]
 
     return each_scene(scene, boxes, scores, labels, lengths)
 
 
+def fuse_groups(
+    boxes: Array, scores: Array, labels: Array | None, threshold: float, iou: str
+) -> Sequence[Array]:
+    size = boxes.shape[1]
+
+    def scene(boxes: Array, scores: Array, labels: Array) -> list[Array]:
+        limits, order = limits_of(xp, scores, labels, threshold, ()), best_first(xp, scores)
+        kept, group = _suppress(boxes, labels, limits, iou, order, size, xp.full((size,), size))
+        terms = weighted_offsets(xp, boxes, scores, kept[group])
+        fused = means(xp, boxes[kept], reduce_rows(terms, group, kept.shape[0], "sum")[0])
+        rows = padded(fused, size, 0), padded(scores[kept], size, 0), padded(kept, size, -1)
+        return [*rows, group, kept.shape[0]]
+
+    return each_scene(scene, boxes, scores, labels)
+
+
 def _suppress(
-    boxes: Array, labels: Array | None, limits: Array, measure: str, order: Array, room: Array
-) -> Array:
-    """The kept boxes. Each block of the order meets those kept so far, and itself."""
+    boxes: Array,
+    labels: Array | None,
+    limits: Array,
+    measure: str,
+    order: Array,
+    room: Array,
+    *group: Array,
+) -> list[Array]:
+    """The kept boxes. Each block of the order meets those kept so far, and itself.
+
+    A `group` is lowered to each box's row among the kept, or its best suppressor's, and follows.
+    """
     reach = limits / 2 if measure == "circle" else reach_of(xp, boxes, limits)
 
-    def step(_: Array, kept: Array, rest: Array) -> list[Array]:
+    def step(_: Array, kept: Array, rest: Array, *group: Array) -> list[Array]:
         block, before = rest[:_BLOCK], kept.shape[0]
         rivals = xp.concat([kept, block])
         gaps, span = _squared_gaps(boxes[rivals], boxes[block]), reach[rivals, None] + reach[block]
@@ -101,12 +127,17 @@ def _suppress(
             return [xp.put(none, j, 1 - gone[i], "max"), gone]
 
         gone, _ = loop(None, settle, none, none + 1, more=lambda now, was: xp.any(now != was))
-        return [*_chosen(gone == 0, rivals), rest[_BLOCK:]]
+        state = [*_chosen(gone == 0, rivals), rest[_BLOCK:]]
+        if group:
+            rows = xp.where(gone == 0, xp.cumulative_sum(1 - gone, exclusive=True), order.shape[0])
+            state.append(xp.put(group[0], rivals, xp.put(rows, j, rows[i], "min"), "min"))
+        return state
 
-    def more(kept: Array, rest: Array) -> Array:
+    def more(kept: Array, rest: Array, *_: Array) -> Array:
         return (kept.shape[0] < room) & (rest.shape[0] > 0)
 
-    return loop(None, step, xp.arange(0), order, more=more)[0]
+    kept, _, *last = loop(None, step, xp.arange(0), order, *group, more=more)
+    return [kept, *last]
 
 
 def _squared_gaps(a: Array, b: Array) -> Array:

@@ -12,7 +12,7 @@ from torch import Tensor
 from ..._geometry.gpu.boxes import circles_meet, load_box, measure, take_lowest, turn, words
 from ..._primitives.gpu.sort import highest_first
 from ..._runtime.gpu.jit import Kernel, ceil_div, packed, registers
-from ..._runtime.gpu.lanes import anywhere, count_bits, poll, valid_rows, word
+from ..._runtime.gpu.lanes import anywhere, count_bits, lowest_bit, poll, valid_rows, word
 
 # Words in a chunk. Larger chunks need fewer launches, but compare boxes that are already dropped,
 # and a warp holds this many registers of the table.
@@ -33,7 +33,9 @@ def suppress_boxes(
     score_threshold: float,
     keep: Tensor,
     count: Tensor,
+    group: Tensor | None = None,
 ) -> None:
+    """For `fuse_boxes`, `group` gets each box's row in `keep`, or that of the box that drops it."""
     batch, size, width = boxes.shape
     room = keep.shape[1]
     if not size or not room:
@@ -51,20 +53,46 @@ def suppress_boxes(
     scratch = order.new_empty(
         batch * (1 + most * (2 + _SHARES.value + 32 * most)), dtype=torch.int32
     )
+    rows = None if group is None else scratch.new_empty(batch * most * _SHARES.value * 32)
     for done in range(0, total, _WORDS):
         chunk = min(total - done, _WORDS)
         _compare(
             *(batch * chunk * _SHARES.value, boxes, labels, lengths, order, keep, count, scratch),
-            *(limits, size, room, 32 * done, chunk, width, threshold, len(thresholds), measure),
+            *(
+                limits,
+                rows,
+                size,
+                room,
+                32 * done,
+                chunk,
+                width,
+                threshold,
+                len(thresholds),
+                measure,
+            ),
             num_warps=1,
             enable_fp_fusion=measure != "circle",  # distances are exact
             **registers(16 * boxes.itemsize),  # so that the most warps run at once
         )
+        width_in_words = _FEW_WORDS if chunk <= _FEW_WORDS else _WORDS
         _settle(
             *(batch * chunk, order, lengths, keep, count, scratch),
-            *(size, room, 32 * done, chunk, _FEW_WORDS if chunk <= _FEW_WORDS else _WORDS),
+            *(size, room, 32 * done, chunk, width_in_words),
             num_warps=1,
         )
+        if group is not None:
+            _group(
+                batch * chunk,
+                order,
+                count,
+                scratch,
+                rows,
+                group,
+                size,
+                32 * done,
+                chunk,
+                width_in_words,
+            )
 
 
 def _upload(values: tuple[float, ...], like: Tensor) -> Tensor:
@@ -130,6 +158,7 @@ def _compare(
     count,
     scratch,
     limits,
+    rows,
     size: tl.int32,
     room: tl.int32,
     start: tl.int32,
@@ -142,6 +171,7 @@ def _compare(
     """Compare one word with a share of the kept boxes and of the chunk's words up to it.
 
     `limits` has the thresholds of the first `listed` labels. With "circle" they are all radii.
+    ``rows[share, box]``, if given, gets the row in `keep` of this share's best suppressor.
     """
     share = tl.program_id(0) % _SHARES
     mine = tl.program_id(0) // _SHARES % chunk
@@ -199,6 +229,9 @@ def _compare(
         above = near if IOU == "circle" else _above(rivals, box, turned, near, limit, theirs, IOU)
         if theirs < 0:
             suppressed |= above != 0
+            if rows is not None:
+                own = rows + ((scene * _SHARES + share) * chunk + mine) * 32 + lane
+                tl.store(own, 32 * (theirs + kept_words) + lowest_bit(above), above != 0)
         else:
             tl.store(table + (theirs * chunk + mine) * 32 + lane, above)
         theirs += _SHARES
@@ -289,6 +322,41 @@ def _settle(
         while (filled < room) & (start + 32 * chunk >= size):
             tl.store(keep + filled + other, -1, filled + other < room)
             filled += WORDS
+
+
+@Kernel
+def _group(
+    order,
+    count,
+    scratch,
+    rows,
+    group,
+    size: tl.int32,
+    start: tl.int32,
+    chunk: tl.int32,
+    WORDS: tl.constexpr,
+):
+    """After `_settle`, give each box of a word the first kept box that is it or suppresses it."""
+    mine, scene = tl.program_id(0) % chunk, (tl.program_id(0) // chunk).to(tl.int64)
+    _ticket, kept, _dropped, covered, table = _carve(scratch, scene, chunk)
+    lane, other = tl.arange(0, 32), tl.arange(0, WORDS)
+    all_kept = tl.load(kept + other, other < chunk, 0)
+    sizes = count_bits(all_kept)
+    ahead = tl.load(count + scene).to(tl.int32) - tl.sum(sizes, 0) + tl.cumsum(sizes, 0) - sizes
+
+    column = table + 32 * mine + lane
+    hits = tl.load(column[None, :] + 32 * chunk * other[:, None], other[:, None] <= mine, 0)
+    hits = (hits | tl.where(other[:, None] == mine, 1 << lane[None, :], 0)) & all_kept[:, None]
+    row = ahead[:, None] + count_bits(all_kept[:, None] & ~hits & (hits - 1))
+    row = tl.min(tl.where(hits != 0, row, size), 0)
+
+    share = tl.arange(0, _SHARES)[:, None]
+    earlier = ((tl.load(covered + share * chunk + mine) >> lane[None, :]) & 1) != 0
+    own = rows + ((scene * _SHARES + share) * chunk + mine) * 32 + lane[None, :]
+    row = tl.minimum(row, tl.min(tl.load(own, earlier, size), 0))
+    place = start + 32 * mine + lane
+    box = tl.load(order + scene * size + place, place < size, 0)
+    tl.store(group + scene * size + box, row, place < size)
 
 
 @triton.jit

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..._core.operator import Array
 from ..._geometry.portable.overlap import PAIR_COST, measure_pairs
-from ..._primitives.portable.arrays import chunks, namespace
+from ..._primitives.portable.arrays import chunks, device_of, namespace
 
 _BLOCK = 512
 _SLACK = 1e-3  # more than the rounding error of any IoU
@@ -31,7 +31,9 @@ def suppress_boxes(
     score_threshold: float,
     keep: Array,
     count: Array,
+    group: Array | None = None,
 ) -> None:
+    """For `fuse_boxes`, `group` gets each box's row in `keep`, or that of the box that drops it."""
     xp = namespace(boxes)
     keep[...] = -1
     for b in range(boxes.shape[0]):
@@ -41,8 +43,13 @@ def suppress_boxes(
             order = order[scores[b, order] > score_threshold]
         own = None if labels is None else labels[b]
         limits = limits_of(xp, scores[b], own, threshold, thresholds)
-        kept = _Scene(boxes[b], own, limits, measure).suppress(order, keep.shape[1])
+        scene = _Scene(boxes[b], own, limits, measure, None if group is None else group[b])
+        kept = scene.suppress(order, keep.shape[1])
         keep[b, : kept.shape[0]], count[b] = kept, kept.shape[0]
+        if group is not None:
+            rows = xp.empty_like(group[b])
+            group[b, kept], rows[kept] = kept, xp.arange(kept.shape[0], device=device_of(kept))
+            group[b] = rows[group[b]]
 
 
 def best_first(xp: Any, scores: Array) -> Array:
@@ -69,10 +76,16 @@ def reach_of(xp: Any, boxes: Array, limits: Array) -> Array:
 
 
 class _Scene:
-    """The boxes of one scene, each with its threshold or radius. Methods take their indices."""
+    """The boxes of one scene, each with its threshold or radius. Methods take their indices.
 
-    def __init__(self, boxes: Array, labels: Array | None, limits: Array, iou: str) -> None:
+    `keepers` gets, for each box that is dropped, the best kept box that suppresses it.
+    """
+
+    def __init__(
+        self, boxes: Array, labels: Array | None, limits: Array, iou: str, keepers: Array | None
+    ) -> None:
         self.xp = xp = namespace(boxes)
+        self.keepers = keepers
         if iou == "normal":
             boxes = xp.concat([boxes[:, :6], xp.zeros_like(boxes[:, :1])], axis=1)
         self.boxes, self.labels, self.limits = boxes[:, :7], labels, limits
@@ -94,6 +107,7 @@ class _Scene:
         for (part,) in chunks(block, kept.shape, _BLOCK):
             rivals = kept[part]
             clash = self._clashes(rivals, block, self._may_clash(rivals, block))
+            self._note_keepers(rivals, block, clash)
             block = block[~self.xp.any(clash, axis=0)]
         return block
 
@@ -105,7 +119,15 @@ class _Scene:
         while True:  # each round settles at least one more box, and a few usually settle all
             before, alive = alive, ~xp.any(clash & alive[:, None], axis=0)
             if xp.all(alive == before):
+                self._note_keepers(block, block, clash & alive[:, None])
                 return block[alive]
+
+    def _note_keepers(self, rows: Array, columns: Array, clash: Array) -> None:
+        """A column with no clash gets a wrong keeper, which is put right once it is decided."""
+        if self.keepers is not None and 0 not in clash.shape:
+            self.keepers[columns] = rows[
+                self.xp.argmax(self.xp.astype(clash, self.xp.int8), axis=0)
+            ]
 
     def _may_clash(self, rows: Array, columns: Array) -> Array:
         """A table of the pairs that are near enough to clash, and of one label."""

@@ -25,7 +25,9 @@ def suppress_boxes(
     score_threshold: float,
     keep: Array,
     count: Array,
+    group: Array | None = None,
 ) -> None:
+    """For `fuse_boxes`, `group` gets each box's row in `keep`, or that of the box that drops it."""
     if thresholds or cut or measure == "circle":
         arrays = boxes, scores, labels, lengths
         rules.suppress(*arrays, threshold, thresholds, cut, score_threshold, measure, keep, count)
@@ -34,12 +36,13 @@ def suppress_boxes(
     real = boxes.dtype
     score_bits = scores.view(np.int32 if real.itemsize == 4 else np.int64)
     labels = NO_LABELS if labels is None else labels
+    group = NO_LABELS if group is None else group
     arguments = (labels, optional(lengths), float(real.type(threshold)), MEASURES[measure])
 
     def work(counter: Array) -> None:
-        tiles, scene = allocate(size, real, len(labels) > 0)
+        tiles, scene = allocate(size, real, len(labels) > 0, len(group) > 0)
         ranks = np.empty((2, 2, size), np.int64)
-        given = (boxes, scores, score_bits, *arguments, keep, count)
+        given = (boxes, scores, score_bits, *arguments, keep, count, group)
         _suppress(counter, tuple(tiles), tuple(scene), ranks, *given)  # named ones take longer
 
     spread(work, threads_for(batch, 150 * batch * size))
@@ -60,6 +63,7 @@ def _suppress(
     measure: int,
     keep: Array,
     count: Array,
+    group: Array,
 ) -> None:
     tiles, scene = Tiles(*tiles_arrays), Scene(*scene_arrays)
     while True:
@@ -80,9 +84,13 @@ def _suppress(
             if slot >= 0 and threshold < 1:
                 waiting = settle(scene, slot, measure, waiting)
                 if not is_undecided(scene, slot):
+                    if len(group):
+                        group[b, box] = group[b, tiles.index[0, scene.keepers[slot]]]
                     continue
                 waiting = challenge(tiles, scene, solid, slot, threshold, waiting)
             keep[b, kept] = box
+            if len(group):
+                group[b, box] = kept
             kept += 1
         count[b] = kept
         for position in range(kept, keep.shape[1]):

@@ -55,9 +55,10 @@ class Scene(NamedTuple):
     undecided: Array  # by tile, with a bit for each slot
     slots: Array  # by box; -1 for an empty or non-finite one
     near: Array  # the tiles near a box, and the two slots of each waiting pair
+    keepers: Array  # by slot, the slot of the box that suppressed it; or empty
 
 
-def allocate(size: int, real: Any, labelled: bool) -> tuple[Tiles, Scene]:
+def allocate(size: int, real: Any, labelled: bool, grouped: bool = False) -> tuple[Tiles, Scene]:
     """Scratch space for up to `size` boxes of the type `real`."""
     room = size + TILE
     scene = Scene(
@@ -67,6 +68,7 @@ def allocate(size: int, real: Any, labelled: bool) -> tuple[Tiles, Scene]:
         np.empty(room // TILE, np.int64),
         np.empty(size, np.int32),
         np.empty((3, room + 256), np.int32),
+        np.empty(room, np.int64) if grouped else optional(None),
     )
     return tiles_cpu.allocate(size, real, axes=4), scene
 
@@ -230,6 +232,9 @@ def settle(scene: Scene, slot: int, measure: int, waiting: int) -> int:
         mask = simd.bits(measure_pairs(kept, others, measure, scene.traits) > thresholds)
         mask &= (1 << min(LANES, waiting - start)) - 1
         while mask:
-            _decide(scene, rivals[start + simd.lowest_bit(mask)])
+            pair = start + simd.lowest_bit(mask)
+            if len(scene.keepers) and is_undecided(scene, rivals[pair]):
+                scene.keepers[rivals[pair]] = keepers[min(pair, LANES - 1)]
+            _decide(scene, rivals[pair])
             mask &= mask - 1
     return 0

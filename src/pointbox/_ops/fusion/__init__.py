@@ -1,0 +1,1 @@
+"""Weighted fusion of overlapping boxes."""
