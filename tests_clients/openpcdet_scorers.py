@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 from pcdet.datasets.kitti.kitti_object_eval_python.eval import get_official_eval_result
 from pcdet.datasets.once.once_eval.evaluation import get_evaluation_results
+from pcdet.datasets.waymo.waymo_eval import OpenPCDetWaymoDetectionMetricsEstimator
+from recorded_scores import recorded
 
 from pointbox.io import read_kitti
 
@@ -27,4 +29,22 @@ for frame in labels[:400]:
     frames.append({"name": frame["name"][length > 0], "boxes_3d": boxes, "score": z[length > 0]})
 options = {"use_superclass": False, "difficulty_mode": "Overall"}
 printed["once"] = get_evaluation_results(frames, frames, ["Car", "Pedestrian"], **options)[1]
+
+found, labels, _ = recorded("waymo")
+found = [{"boxes_lidar": b.boxes, "score": b.scores, "name": b.labels} for b in found]
+labels = [
+    {
+        "gt_boxes_lidar": b.boxes,
+        "name": b.labels,
+        "num_points_in_gt": np.full(len(b), 9),
+        **b.fields,
+    }
+    for b in labels
+]
+names = ["Vehicle", "Pedestrian", "Cyclist"]
+table = OpenPCDetWaymoDetectionMetricsEstimator().waymo_evaluation(
+    found, labels, names, 1000, False
+)
+keys = (f"OBJECT_TYPE_TYPE_{name.upper()}_LEVEL_{level}/APH" for name in names for level in (1, 2))
+printed["waymo"] = [float(table[key][0]) for key in keys]
 print(json.dumps(printed))

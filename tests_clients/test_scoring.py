@@ -9,15 +9,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from nuscenes_tables import write_data_set
+from recorded_scores import recorded
 
 import pointbox.compat
+from benchmarks import scorers
 from benchmarks.cases.scoring import CLASSES, kitti_val
-from pointbox import metrics
+from benchmarks.drives import NUSCENES, drive
+from pointbox import io, metrics
 from pointbox.io import Boxes, read_boxes
 
 pointbox.compat.activate("mmcv")
 
-SCORERS = ("/pcdet/__init__.py", "/kitti_object_eval_python/", "/once_eval/")
+SCORERS = ("/pcdet/__init__.py", "/kitti_object_eval_python/", "/once_eval/", "/waymo_eval.py")
 
 
 def test_openpcdets_scorers_give_the_recorded_tables(scans, tmp_path):
@@ -28,12 +32,13 @@ def test_openpcdets_scorers_give_the_recorded_tables(scans, tmp_path):
     with tarfile.open(scans.parent / "kitti_val.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     script = Path(__file__).with_name("openpcdet_scorers.py")
-    paths = os.pathsep.join([str(tmp_path / "openpcdet"), os.environ.get("PYTHONPATH", "")])
+    paths = os.pathsep.join([str(tmp_path / "openpcdet"), *sys.path])
     command = [sys.executable, "-m", "pointbox", "run", script, tmp_path]
     printed = json.loads(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": paths}))
     for name in ("car", "generated"):
         assert printed[name].split() == (tmp_path / f"{name}_val_openpcdet.txt").read_text().split()
     assert printed["once"]["AP_mean/overall"] == pytest.approx(100)
+    assert printed["waymo"] == pytest.approx(recorded("waymo")[2]["aph"].ravel(), abs=1e-6)
 
 
 @pytest.mark.usefixtures("scans")
@@ -92,3 +97,36 @@ def test_distance_mode_is_nuscenes_ap(scans):
     for curve in scores:
         data = accumulate(*sides, curve.name, center_distance, curve.threshold)
         assert curve.ap == pytest.approx(calc_ap(data, 0.1, 0.1), abs=1e-12)
+
+
+def test_nuscenes_scores_are_the_devkits():
+    found, labels = drive(NUSCENES, frames=12, labels=35, detections=80, reach=30)
+    for frame in found[::2]:
+        frame.scores = frame.scores.round(1)
+    labels[0].fields["vx"][:] = np.nan
+    ours = scorers.nuscenes_figures(metrics.nuscenes(found, labels))
+    assert ours == pytest.approx(scorers.nuscenes_devkit(found, labels)(), abs=1e-9)
+
+
+def test_the_devkit_gives_the_same_from_nuscenes_own_files(tmp_path):
+    from nuscenes import NuScenes
+    from nuscenes.eval.common.config import config_factory
+    from nuscenes.eval.detection.evaluate import DetectionEval
+
+    write_data_set(tmp_path)
+    results, tables = tmp_path / "results.json", tmp_path / "v1.0-mini"
+    poses = io.read_nuscenes_poses(tables, io.read_nuscenes(results), level=True)
+    found = io.read_nuscenes(results, poses=poses)
+    ours = scorers.nuscenes_figures(metrics.nuscenes(found, io.read_nuscenes_labels(tables, poses)))
+    io.write_nuscenes(tmp_path / "again.json", found, poses=poses)
+    data_set = NuScenes("v1.0-mini", str(tmp_path), verbose=False)
+    for path in (results, tmp_path / "again.json"):
+        job = DetectionEval(
+            data_set,
+            config_factory("detection_cvpr_2019"),
+            str(path),
+            "mini_val",
+            str(tmp_path),
+            False,
+        )
+        assert ours == pytest.approx(scorers.devkit_figures(job.evaluate()[0]), abs=1e-9)

@@ -111,3 +111,34 @@ def test_errors(found, options, message):
 def test_one_array_is_one_frame():
     cars = np.array([[10, 0, 0, 4, 2, 2, 0], [40, 0, 0, 4, 2, 2, 0]])
     assert average_precision(np.c_[cars[:1], [0.9]], cars).mean == 0.5
+
+
+@pytest.mark.parametrize("match", ["3d", "distance"])
+def test_ignored_labels_may_be_found_or_missed(match):
+    truth = cars(10, 20, 30, 10.2).with_fields(hard=["false", "True", "true", "true"])
+    found = cars(20, 10.15, scores=[0.9, 0.8])  # the second is nearer to an ignored label
+    for ignore in ("hard", [[False, True, True, True]]):
+        scores = average_precision([found], [truth], match=match, ignore=ignore)
+        assert scores.mean == pytest.approx(1)
+        assert (scores.curves[0].labels, scores.curves[0].detections) == (1, 1)
+        assert scores.matches(0).label.tolist() == [1, 0]
+    twice = cars(20, 20, 10, scores=[3, 2, 1])
+    assert (
+        average_precision(twice, truth, match=match, ignore="hard").curves[0].precision[-1] == 0.5
+    )
+    for wrong, message in (
+        ([[1, 2]], "booleans of shape"),
+        ([], "a mask for each"),
+        ("x", "no field"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            average_precision([found], [truth], ignore=wrong)
+
+
+@pytest.mark.parametrize(
+    ("turn", "weight"), [(0, 1), (np.pi, 0), (-2 * np.pi, 1), (-0.1 * np.pi, 0.9)]
+)
+def test_matches_are_weighed_by_their_heading(turn, weight):
+    found = np.array([[10, 0, 0, 4, 2, 2, turn, 0.9]])
+    assert average_precision(found, cars(10)).mean == 1
+    assert average_precision(found, cars(10), heading=True).mean == pytest.approx(weight)
