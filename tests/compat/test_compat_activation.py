@@ -153,3 +153,25 @@ def test_run_can_keep_a_program_that_asks_for_cuda_on_the_cpu(write, python):
         """,
     )
     assert python(*RUN, "--device", "cpu", "script.py") == "8 {'cpu'} torch.float16 torch.int32"
+
+
+def test_the_cpu_also_serves_backward_passes_storages_slices_and_histograms(write, python):
+    require("torch")
+    write(
+        "script.py",
+        """
+        import torch
+
+        class Doubled(torch.autograd.Function):
+            forward = staticmethod(lambda ctx, x: 2 * x)
+            backward = staticmethod(lambda ctx, upstream: torch.full((1,), 2.0, device="cuda"))
+
+        x = torch.ones(1, requires_grad=True)
+        Doubled.apply(x).backward()
+        torch.save(x.grad, "saved.pt")
+        loaded = torch.load("saved.pt", lambda storage, place: storage.cuda())
+        assert torch.ones(3, 3)[:, :2].cuda().view(-1).shape == (6,)
+        print(loaded.tolist(), torch.histc(torch.tensor([-1, 0, 2, 2]), 3, 0, 2).tolist())
+        """,
+    )
+    assert python(*RUN, "--device", "cpu", "script.py") == "[2.0] [1, 0, 2]"

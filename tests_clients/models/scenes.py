@@ -56,6 +56,14 @@ def room(count):
     return points, np.float32([[*centre, 1, 1, 1, 0] for centre in centres])
 
 
+def shapes(batch, count):
+    """``(batch, count, 3)`` points on ellipsoids, which stand in for a data set of shapes."""
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(batch, count, 3))
+    points /= np.linalg.norm(points, axis=2, keepdims=True)
+    return np.float32(points * rng.uniform(0.6, 1, (batch, 1, 3)))
+
+
 def thin(points, count):
     return points[np.random.default_rng(0).permutation(len(points))[:count]]
 

@@ -8,12 +8,14 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 _TYPES = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short")
+_HISTOGRAMS = (torch.histc, torch.Tensor.histc)  # they take integers only on CUDA
 _BEFORE_CUDA = 19  # among the ways to restore a saved tensor, CUDA's has priority 20
 
 
 def redirect(module: ModuleType) -> None:
     """``torch.cuda.is_available()`` stays false, so that code which asks takes its CPU path."""
-    torch.Tensor.cuda = _stay  # type: ignore[method-assign,assignment]
+    torch.Tensor.cuda = _as_if_moved  # type: ignore[method-assign,assignment]
+    torch.UntypedStorage.cuda = torch.TypedStorage.cuda = _stay  # type: ignore[method-assign,assignment]
     vars(torch.cuda).update(
         {f"{name}Tensor": _TensorType(f"{name}Tensor", (), {}) for name in _TYPES},
         current_device=lambda: 0,
@@ -24,6 +26,18 @@ def redirect(module: ModuleType) -> None:
         _BEFORE_CUDA, lambda storage: None, lambda storage, at: storage if _is_cuda(at) else None
     )
     _DeviceArguments().__enter__()  # type: ignore[no-untyped-call]
+    nodes = torch.autograd.function.BackwardCFunction
+    nodes.apply = _redirected(nodes.apply)  # type: ignore[method-assign]
+
+
+def _redirected(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """A mode is off during the calls that it handles, and so throughout a backward pass."""
+
+    def apply(*arguments: Any) -> Any:
+        with _DeviceArguments():
+            return backward(*arguments)
+
+    return apply
 
 
 class _TensorType(type):
@@ -36,8 +50,13 @@ class _TensorType(type):
         return isinstance(value, getattr(torch, cls.__name__))
 
 
-def _stay(tensor: torch.Tensor, *arguments: Any, **options: Any) -> torch.Tensor:
-    return tensor
+def _stay(storage: Any, *arguments: Any, **options: Any) -> Any:
+    return storage
+
+
+def _as_if_moved(tensor: torch.Tensor, *arguments: Any, **options: Any) -> torch.Tensor:
+    """A move to a GPU closes the gaps in a slice, and programs then `view` it."""
+    return tensor if tensor.layout != torch.strided or tensor.is_contiguous() else tensor.clone()
 
 
 def _is_cuda(device: object) -> bool:
@@ -58,7 +77,10 @@ class _DeviceArguments(TorchFunctionMode):
         if _is_cuda(options.get("device")):
             options = options | {"device": "cpu"}
         if function is torch.Tensor.to and len(arguments) > 1 and _is_cuda(arguments[1]):
-            arguments = (arguments[0], "cpu", *arguments[2:])
+            arguments = (_as_if_moved(arguments[0]), "cpu", *arguments[2:])
         if function is torch.Tensor.type and isinstance(arguments[-1], _TensorType):
             arguments = (arguments[0], f"torch.{arguments[-1].__name__}")
+        if function in _HISTOGRAMS and arguments and not arguments[0].is_floating_point():
+            counts = function(arguments[0].double(), *arguments[1:], **options)
+            return counts.to(arguments[0].dtype)
         return function(*arguments, **options)

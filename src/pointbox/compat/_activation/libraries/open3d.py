@@ -31,7 +31,9 @@ def _ops(framework: str) -> dict[str, Any]:
 
 def _patch_contrib(open3d: ModuleType) -> None:
     # `import open3d` enters a compiled module under this name, so it is never imported itself.
-    vars(sys.modules["open3d.ml.contrib"]).update({name: getattr(drop_in, name) for name in _IOUS})
+    # A program's empty stand-in for Open3D has none.
+    if contrib := sys.modules.get("open3d.ml.contrib"):
+        vars(contrib).update({name: getattr(drop_in, name) for name in _IOUS})
 
 
 def _yields(framework: str) -> bool:
