@@ -250,7 +250,7 @@ def _check_writable(boxes: Boxes) -> None:
     ):
         if unknown := {*values} - {*known}:
             raise FormatError(f"it has the {what} {unknown.pop()!r}. nuScenes has only {known}.")
-    if not np.isfinite(boxes.boxes).all() or not (are_labels or np.isfinite(boxes.scores).all()):
+    if not all(np.isfinite(a).all() for a in (boxes.boxes, boxes.scores) if a is not None):
         raise FormatError("it has a box or a score that is not finite.")
     if not are_labels and len(boxes) > MOST_DETECTIONS:
         raise FormatError(f"it has {len(boxes):,} boxes, and nuScenes allows {MOST_DETECTIONS}.")

@@ -241,7 +241,7 @@ def _matchable(found: Objects, truth: Objects) -> Candidates:
     """The pairs that may match, with their IoU in whole millionths, as Waymo weighs them."""
     i, j, iou = by_iou(found, truth, min(CLASSES.values()), "3d")
     iou = iou.astype(np.float32)
-    enough = iou >= np.float32([*CLASSES.values()])[found.kind[i]]
+    enough = iou >= np.array([*CLASSES.values()], np.float32)[found.kind[i]]
     for (side, _), rows in ((found, i), (truth, j)):
         for axis in (3, 4, 5):
             enough &= side.boxes[rows, axis] > _LEAST_SIZE
@@ -261,7 +261,8 @@ def _match(pairs: Candidates, gains: Array, cutoff: Array, step: Array, steps: A
 
 def _envelope(recall: Array, precision: Array) -> tuple[Array, Array]:
     """Falling recalls down to 0, at most 0.05 apart, with the best precision at or above each."""
-    recalls, precisions, best = [], [], 0.0
+    recalls: list[float] = []
+    precisions, best = [], 0.0
     reached = zip(recall[recall > 0].tolist(), precision[recall > 0].tolist(), strict=True)
     for here, value in sorted([*reached, (0.0, 0.0)], reverse=True):
         while recalls and recalls[-1] - here > _RECALL_STEP + 1e-6:

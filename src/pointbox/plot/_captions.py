@@ -25,7 +25,8 @@ def write_captions(axes: "Axes", captions: Iterable[Caption], background: str) -
     """Leave out each that would cover an earlier one, or cross the view's edge."""
     from matplotlib.transforms import Bbox
 
-    pixels, taken = axes.figure.dpi / 72, []
+    pixels = axes.figure.dpi / 72
+    taken: list[Bbox] = []
     for text, colour, corners, above in islice(captions, _MOST_TRIED):
         anchor = corners[:, 0].mean(), corners[:, 1].max() if above else corners[:, 1].min()
         x, y = axes.transData.transform(anchor)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -46,7 +46,7 @@ def draw_confusion(
         if value >= 0.5:
             ink = "white" if value > 55 else "black"
             axes.text(column, row, f"{value:.0f}", ha="center", va="center", color=ink, size=8)
-    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     across = [f"{names[at]:.24}" for at in columns]
     slant = slant if max(map(len, across)) > 3 else {}
     axes.set_xticks(range(len(columns)), across, parse_math=False, **slant)

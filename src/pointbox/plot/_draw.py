@@ -201,7 +201,8 @@ def _paint(
 
 def _captions(layers: Sequence[Layer], view: str, middle: Array, dashed: bool) -> Iterator[Caption]:
     """From the middle outwards. Those of `dashed` boxes go below them, or are left out."""
-    shown, offers = _AXES[view], []
+    shown = _AXES[view]
+    offers: list[tuple[float, Layer, Array, str]] = []
     for layer in layers:
         if layer.captions is not None and (dashed or layer.line == "-"):
             gaps = np.hypot(*(layer.rows[:, shown] - middle[shown]).T)
