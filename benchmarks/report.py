@@ -100,7 +100,9 @@ def _tables(rows: Sequence[Row]) -> Iterator[str]:
     for title, chosen in _by_setting(rows).items():
         peers = [item for row in chosen for item in row.get("peers", {}).items()]
         software = {item for row in chosen for item in row["software"]}
-        software |= {f"{name} {peer['version']}" for name, peer in peers if "ms" in peer}
+        software |= {
+            f"{name.split(',')[0]} {peer['version']}" for name, peer in peers if "ms" in peer
+        }
         others = {row["case"]: row for row in chosen}
         yield f"**{title}.** {', '.join(sorted(software, key=str.lower))}."
         yield _table([_cells(row, others) for row in chosen])

@@ -33,9 +33,9 @@ def pytest_collection_modifyitems(items):
 
 
 def _suits_its_backend(item):
-    if "ops" not in item.fixturenames:
+    name = item.callspec.params.get("ops") if hasattr(item, "callspec") else None
+    if name not in BACKENDS:
         return True
-    name = item.callspec.params["ops"]
     needs = {trait for mark in item.iter_markers("needs") for trait in mark.args}
     wanted = item.get_closest_marker("adapters") or item.config.option.all_adapters
     return needs <= BACKENDS[name].traits and (wanted or name not in ADAPTERS or "torch" in needs)

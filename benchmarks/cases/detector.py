@@ -1,6 +1,7 @@
 """mmdetection3d's whole detectors, unmodified, on mmcv's and spconv's kernels and on the drop-ins.
 
-An activation lasts as long as its process, so each side has a process of its own.
+An activation lasts as long as its process, so each side has a process of its own. mmcv's side is
+timed with its ordered voxeliser, which the configs ship with, and with its quicker, unordered one.
 """
 
 import multiprocessing
@@ -55,6 +56,9 @@ class Step:
             steps["mmcv"] = theirs[self.step]
             peer = {"ms": self._ms(steps["mmcv"]), **{k: theirs[k] for k in ("differs", "version")}}
         row = {"ms": self._ms(steps["pointbox"]), "peers": {"mmcv": peer}}
+        if "unordered" in theirs:
+            unordered = peer | {"ms": self._ms(theirs["unordered"][self.step])}
+            row["peers"] = {"mmcv": unordered, "mmcv, ordered voxels": peer}
         if self.part == "operators":
             shares = (f"{self._ms(step) / step['ms']:.0%} with {n}" for n, step in steps.items())
             row["work"] = f"{self.work} {' and '.join(shares)}"
@@ -99,7 +103,13 @@ def _start(model: str, device: str, drop_in: bool) -> tuple[Any, str]:
 
 
 def _time(model: str, device: str, drop_in: bool) -> Row:
-    return {step: _side(model, device, drop_in).time(step) for step in _BATCH}
+    side = _side(model, device, drop_in)
+    times = {step: side.time(step) for step in _BATCH}
+    if side.voxelisers and not drop_in:  # pointbox's voxels are ordered under either setting
+        for layer in side.voxelisers:
+            layer.deterministic = False
+        times["unordered"] = {step: side.time(step) for step in _BATCH}
+    return times
 
 
 @cache
@@ -140,11 +150,12 @@ class _Side:
         for name in _LAYERS:
             getattr(ops, name).forward = self._watch.wrap(name, getattr(ops, name).forward)
 
-        self._steps = {}
+        self._steps, self.voxelisers = {}, []
         for step, size in _BATCH.items():
             detector = Detector(shipped(model), "cuda" if device.name == "gpu" else "cpu")
             # The optimiser does all its work but moves nothing, so every run meets the same boxes.
             detector.optimiser.param_groups[0]["lr"] = 0.0
+            self.voxelisers += [m for m in detector.model.modules() if hasattr(m, "deterministic")]
             batch = _batch(model, size)
             self._steps[step] = partial(getattr(detector, step), batch)
             self._steps[step]()
@@ -187,12 +198,13 @@ CASES = {
              "PointRCNN", "predict", "kernels", devices=_GPU),
         Step("pointrcnn_train", "a training step on 2 such clouds", "PointRCNN", "train", "whole"),
         Step("pointrcnn_train_ops", _SHARE, "PointRCNN", "train", "operators"),
-        Step("pointpillars_whole", "PointPillars, ten sweeps to boxes",
-             "PointPillars", "predict", "whole", Target(3, 6), _GPU),
+        Step("pointpillars_whole", "PointPillars, ten copies of one sweep to boxes",
+             "PointPillars", "predict", "whole", Target(1.3, 2), _GPU),
         Step("pointpillars_train", "a training step on 2 such clouds",
              "PointPillars", "train", "whole", devices=_GPU),
-        Step("centerpoint_whole", "CenterPoint at 0.075 m, ten sweeps to boxes; mmcv with spconv",
-             "CenterPoint", "predict", "whole", Target(3, 6), _GPU),
+        Step("centerpoint_whole",
+             "CenterPoint at 0.075 m, ten copies of one sweep to boxes; mmcv with spconv",
+             "CenterPoint", "predict", "whole", Target(1.8, 3), _GPU),
         Step("centerpoint_train", "a training step on 2 such clouds",
              "CenterPoint", "train", "whole", devices=_GPU),
     ]

@@ -17,12 +17,15 @@ Grid = tuple[tuple[float, ...], tuple[float, ...]]
 
 
 def hard(
-    cloud: Callable[[], Array], grid: Grid, max_points: int, max_voxels: int
+    cloud: Callable[[], Array], grid: Grid, max_points: int, max_voxels: int, ordered: bool = True
 ) -> Callable[[Device], Trial]:
-    return lambda device: _hard(device, device.put(cloud()), grid, max_points, max_voxels)
+    """`ordered` is mmcv's setting `deterministic`."""
+    return lambda device: _hard(device, device.put(cloud()), grid, max_points, max_voxels, ordered)
 
 
-def _hard(device: Device, points: Array, grid: Grid, max_points: int, max_voxels: int) -> Trial:
+def _hard(
+    device: Device, points: Array, grid: Grid, max_points: int, max_voxels: int, ordered: bool
+) -> Trial:
     (size, bounds), width = map(list, grid), points.shape[1]
 
     def spconv_gpu() -> Peer:
@@ -46,7 +49,8 @@ def _hard(device: Device, points: Array, grid: Grid, max_points: int, max_voxels
         from mmcv.ops import Voxelization
 
         affordable(len(points), 400_000)
-        return Peer([partial(Voxelization(size, bounds, max_points, max_voxels), points)])
+        layer = Voxelization(size, bounds, max_points, max_voxels, deterministic=ordered)
+        return Peer([partial(layer, points)], lambda a: a if ordered else (None, *a[1:]))
 
     def differs(ours: Any, theirs: Any) -> float:
         """With no points given, the peer keeps any points and any voxels, in any order."""
@@ -133,19 +137,21 @@ CASES = {
              hard(partial(recorded, "front"), PILLARS, 32, 40_000), Target(2, 4)),
         Case("voxels_120k", "full scan, SECOND's voxels of 5 points",
              hard(recorded, SECOND, 5, 40_000), Target(2, 4), Target(1.5, 4)),
-        Case("voxels_347k", "ten sweeps, CenterPoint's voxels of 10 points",
+        Case("voxels_347k", "ten copies of one sweep, CenterPoint's voxels of 10 points",
              _SWEEPS, Target(1.5, 3), Target(2, 5)),
         Case("voxels_347k_ordered", "the same, against a peer that keeps the order",
              _SWEEPS, Target(380, 750, "mmcv"), devices=_GPU),
-        Case("scatter_mean_347k", "ten sweeps to sorted voxels, mean of 64 features",
+        Case("voxels_347k_unordered", "ten copies of one sweep, against mmcv's unordered setting",
+             hard(ten_sweeps, CENTERPOINT, 10, 160_000, ordered=False), devices=_GPU),
+        Case("scatter_mean_347k", "ten copies of one sweep to sorted voxels, mean of 64 features",
              scatter(ten_sweeps, "mean"), Target(3, 6)),
-        Case("scatter_max_347k", "ten sweeps to sorted voxels, max of 64 features",
+        Case("scatter_max_347k", "ten copies of one sweep to sorted voxels, max of 64 features",
              scatter(ten_sweeps, "max"), Target(4, 9)),
         Case("roiaware_128", "16,384 points x 128 boxes, 14 cubed cells, max of 16 features",
              roiaware(_16K, "max"), Target(20, 60)),
     ],
     "general": [
-        Case("voxels_shuffled", "ten sweeps in random order",
+        Case("voxels_shuffled", "ten copies of one sweep in random order",
              hard(lambda: data.shuffled(ten_sweeps()[None])[0], CENTERPOINT, 10, 160_000)),
         Case("roiaware_mean_120k", "full scan x 128 boxes, mean", roiaware(data.scan, "mean")),
     ],

@@ -22,7 +22,7 @@ del KERNELS["corners"]
 
 
 def test_the_operator_suite_passes_on_a_private_use_device():
-    report = python("-m", "pytest", "-q", "-p", "simulated_device", "-k", "simulated and not demo")
+    report = python("-m", "pytest", "-q", "-p", "simulated_device", "-k", "simulated", "tests/ops")
     assert int(re.search(r"(\d+) passed", report)[1]) > 500
 
 

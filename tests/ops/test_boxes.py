@@ -68,7 +68,10 @@ def test_conversions_that_only_reorder_do_not_round():
 @pytest.mark.parametrize("shape", [(3,), (2, 3), (0,), (2, 0), (0, 3)])
 @pytest.mark.parametrize(
     ("given", "wanted"),
-    [("int32", "float32"), ("float16", "float32"), ("float32",) * 2, ("float64",) * 2],
+    [
+        *((narrow, "float32") for narrow in ("int16", "float16", "float32")),
+        *((wide, "float64") for wide in ("int32", "float64")),
+    ],
 )
 def test_shapes_and_types(shape, given, wanted):
     boxes = random_boxes(*shape).astype(given)

@@ -44,13 +44,13 @@ def test_streets(ops, dtype, size, boxes, count, width, canonical):
     assert 0 < got.empty.sum() < len(boxes)
 
 
-@pytest.mark.parametrize("width", [0, 1, 5, 29, 30, 61, 125, 126, large(300), large(1100)])
+@pytest.mark.parametrize("width", [0, 1, 5, 29, 30, 61, 125, 126, large(300), 1100])
 def test_feature_widths(ops, width):
     points, boxes = street(60, 4)
     check(ops, points, features(60, width), boxes, 7)
 
 
-@pytest.mark.parametrize("count", [1, 2, 31, 32, 33, 129, large(1025), large(5000)])
+@pytest.mark.parametrize("count", [1, 2, 31, 32, 33, 129, 1025, large(5000)])
 def test_boxes_with_about_as_many_points_as_samples(ops, count):
     """The boxes hold 1, count - 1, count, count + 1 and all points of a shuffled line."""
     size = 2 * count + 3
@@ -146,7 +146,7 @@ def test_non_finite_points_stay_out_and_non_finite_features_are_copied(ops, cano
         ("bfloat16", "bfloat16", "bfloat16"),
         ("float32", "float16", "float32"),
         ("bfloat16", "float16", "float32"),
-        ("int32", "uint8", "float32"),
+        ("int16", "uint8", "float32"),
         pytest.param("float32", "float64", "float64", marks=FLOAT64),
         pytest.param("float64", "bfloat16", "float64", marks=FLOAT64),
     ],
@@ -165,6 +165,16 @@ def test_pooled_has_the_promoted_type(ops, of_points, of_features, promoted, of_
     assert_array_equal(ops.numpy(got)[..., 3:], pooled[..., 3:])
     step = {"float16": 2**-10, "bfloat16": 2**-7}.get(promoted, 0)
     assert_allclose(ops.numpy(got), pooled, rtol=step * canonical, atol=1e-5 * canonical)
+
+
+@FLOAT64
+@pytest.mark.needs("tuned")
+@pytest.mark.parametrize(("canonical", "promoted"), [(False, "float64"), (True, "float32")])
+def test_long_integer_points_keep_their_digits(ops, canonical, promoted):
+    point, box = np.int32([[2**30 + 1, 0, 0]]), np.int32([[2**30, 0, 0, 4, 4, 4, 0]])
+    got = ops.roipoint_pool3d(point, np.uint8([[7]]), box, 1, canonical=canonical).pooled
+    assert got.dtype == promoted
+    assert got.tolist() == [[[1 if canonical else 2**30 + 1, 0, 0, 7]]]
 
 
 def expected_gradients(points, values, boxes, upstream, canonical):

@@ -198,6 +198,14 @@ def test_channels_first_features_are_turned_before_many_reads(triton_ops, monkey
     assert_array_equal(triton_ops.numpy(got), wanted)
 
 
+def test_pooling_lists_a_cloud_in_several_blocks_of_words(triton_ops):
+    points = np.full((17_000, 3), 50, np.float32)
+    points[[5, 16_383, 16_384, 16_999]] = 0
+    box = np.float32([[0, 0, 0, 1, 1, 1, 0]])
+    indices = triton_ops.roipoint_pool3d(points, None, box, 5, return_indices=True).indices
+    assert indices.tolist() == [[5, 16_383, 16_384, 16_999, 5]]
+
+
 def test_pooling_through_tiles(triton_ops, monkeypatch):
     monkeypatch.setattr("pointbox._ops.pooling.gpu._MANY_BOXES", 0)
     monkeypatch.setattr("pointbox._ops.pooling.gpu._MANY_PAIRS", 0)

@@ -61,11 +61,12 @@ def list_first(
 def finish_list(indices, counts, found, k):
     """Store this program's count. Spare slots repeat the first index, or are -1 without one."""
     tl.store(counts + tl.program_id(0), found)
-    tl.debug_barrier()
-    leader, step = tl.load(indices, found > 0, -1), tl.arange(0, 128)
-    while found < k:
-        tl.store(indices + found + step, leader, found + step < k)
-        found += 128
+    if found < k:
+        tl.debug_barrier()
+        leader, step = tl.load(indices, found > 0, -1), tl.arange(0, 128)
+        while found < k:
+            tl.store(indices + found + step, leader, found + step < k)
+            found += 128
 
 
 @triton.jit

@@ -157,6 +157,10 @@ def _encode(
     """Each point's place on the curve. The grid spans four times the bulk of a sample."""
     scene, group = block_of(offsets, clouds, size, tl.program_id(0), GROUP)
     first, size, length, _ = extent_of(lengths, offsets, scene, size)
+    point = group * GROUP + tl.arange(0, GROUP)
+    if group * GROUP >= length:
+        tl.store(codes + first + point, -1, point < size)
+        return
     points += first * width
     # Steps of the golden ratio stay out of phase with a scanner's rings.
     row = ((tl.arange(0, _SAMPLE) * 40503 % 65536).to(tl.int64) * length) >> 16
@@ -166,7 +170,6 @@ def _encode(
     middle_z, extent_z = _bulk(z, real)
     scale = 0.25 / tl.maximum(tl.maximum(extent_x, extent_y), tl.maximum(extent_z, 1e-30))
 
-    point = group * GROUP + tl.arange(0, GROUP)
     x, y, z, real = load_points(points + point * width, point < length)
     code = _hilbert(
         _cell((x - middle_x) * scale, LEVELS),

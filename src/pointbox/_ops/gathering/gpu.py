@@ -91,7 +91,7 @@ def _read_rows(
             value += row.to(wide) * tl.load(weights + entry, valid, 0).to(wide)[:, None]
             done += 1
     cells = out + query[:, None] * channels + channel[None, :]
-    tl.store(cells, value, present[:, None] & wanted[None, :])
+    tl.store(cells, value, present[:, None] & wanted[None, :], cache_modifier=".cs")
 
 
 @triton.jit

@@ -3,8 +3,8 @@
 Both searches want the k points with the lowest keys: indices within the ball, or distances. The
 warp keeps its k best in registers. It opens groups, and the tiles in them, from the lowest key
 that each could hold, until none could beat the worst of those k. A ball too large for the
-registers, in a small cloud, or in one that `probe_gpu` spares the tiles, is listed in index order
-instead. Many balls in small clouds go to `sweep_gpu`.
+registers, in a small cloud, or in one that `probe` spares the tiles, is listed in index order
+instead. Many balls in small clouds go to `sweep`.
 """
 
 from typing import Any, NamedTuple

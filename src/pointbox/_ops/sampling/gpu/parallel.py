@@ -1,4 +1,4 @@
-"""Exact furthest point sampling by the whole GPU at once: the launches around `picking_gpu`.
+"""Exact furthest point sampling by the whole GPU at once: the launches around `picking`.
 
 A warp resets each tile. Then as many warps as can run at once share the tiles out, and find the
 radius at which each point is picked. A sort by that radius gives the order.

@@ -1,5 +1,9 @@
 """Non-maximum suppression on a CPU. A job is a scene, and greedy.py has its steps."""
 
+from functools import lru_cache
+from threading import get_ident
+from typing import Any
+
 import numpy as np
 
 from ...._core.operator import Array
@@ -10,6 +14,9 @@ from ...._runtime.cpu.jit import Strided, kernel, length_of, optional, signed
 from ...._runtime.cpu.threads import spread, threads_for
 from . import rules
 from .greedy import NO_LABELS, Scene, allocate, arrange, challenge, is_undecided, rank, settle
+
+_FEW = 256  # boxes, for which allocating scratch space would be a sixth of a call
+_BITS = {4: np.dtype(np.int32), 8: np.dtype(np.int64)}
 
 
 def suppress_boxes(
@@ -34,18 +41,29 @@ def suppress_boxes(
         return
     batch, size, _ = boxes.shape
     real = boxes.dtype
-    score_bits = scores.view(np.int32 if real.itemsize == 4 else np.int64)
+    score_bits = scores.view(_BITS[real.itemsize])
     labels = NO_LABELS if labels is None else labels
     group = NO_LABELS if group is None else group
     arguments = (labels, optional(lengths), float(real.type(threshold)), MEASURES[measure])
+    kinds = real, len(labels) > 0, len(group) > 0
 
     def work(counter: Array) -> None:
-        tiles, scene = allocate(size, real, len(labels) > 0, len(group) > 0)
-        ranks = np.empty((2, 2, size), np.int64)
-        given = (boxes, scores, score_bits, *arguments, keep, count, group)
-        _suppress(counter, tuple(tiles), tuple(scene), ranks, *given)  # named ones take longer
+        scratch = _small_scratch(get_ident(), *kinds) if size <= _FEW else _scratch(size, *kinds)
+        _suppress(counter, *scratch, boxes, scores, score_bits, *arguments, keep, count, group)
 
     spread(work, threads_for(batch, 150 * batch * size))
+
+
+def _scratch(size: int, real: Any, labelled: bool, grouped: bool) -> tuple[Any, ...]:
+    """`Tiles` and a `Scene` as plain tuples, which Numba unpacks sooner, and room for ranks."""
+    tiles, scene = allocate(size, real, labelled, grouped)
+    return tuple(tiles), tuple(scene), np.empty((2, 2, size), np.int64)
+
+
+@lru_cache(64)
+def _small_scratch(thread: int, real: Any, labelled: bool, grouped: bool) -> tuple[Any, ...]:
+    """Each thread has its own, and no call reads what an earlier one left there."""
+    return _scratch(_FEW, real, labelled, grouped)
 
 
 @kernel
