@@ -13,38 +13,35 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch.nn import functional
 from tqdm import tqdm
 
 import pointbox
-import pointbox.compat.spconv as spconv
-from pointbox._scene import CLASSES, street_scene  # stands in for your data
+from pointbox import nn
 from pointbox.io import Boxes
+from pointbox.simulation import CLASSES, street_scene  # stands in for your data
 
 VOXEL, BOUNDS, GRID = 0.2, (-32, -16, -2, 32, 16, 1.2), (320, 160, 16)
 STRIDE = 4  # of the head's cells, which are seen from above
 
 
 def block(conv):
-    return spconv.SparseSequential(conv, nn.BatchNorm1d(conv.out_channels), nn.ReLU())
+    return nn.ConvBlock(conv, nn.BatchNorm(conv.out_channels), nn.ReLU())
 
 
-class Detector(nn.Module):
+class Detector(torch.nn.Module):
     """Each occupied cell of a coarse bird's-eye grid predicts a class and a box."""
 
     def __init__(self):
         super().__init__()
-        self.backbone = spconv.SparseSequential(
-            block(spconv.SubMConv3d(4, 16, 3, bias=False)),
-            block(spconv.SparseConv3d(16, 32, 2, stride=2, bias=False)),
-            block(spconv.SubMConv3d(32, 32, 3, bias=False)),
-            block(spconv.SparseConv3d(32, 64, (2, 2, 8), stride=(2, 2, 8), bias=False)),
-            *(
-                block(spconv.SubMConv3d(64, 64, (3, 3, 1), bias=False, indice_key="above"))
-                for _ in range(5)
-            ),
+        self.backbone = nn.Sequential(
+            block(nn.SubmanifoldConv(4, 16, 3, bias=False)),
+            block(nn.Conv(16, 32, 2, stride=2, bias=False)),
+            block(nn.SubmanifoldConv(32, 32, 3, bias=False)),
+            block(nn.Conv(32, 64, (2, 2, 8), stride=(2, 2, 8), bias=False)),
+            *(block(nn.SubmanifoldConv(64, 64, (3, 3, 1), bias=False)) for _ in range(5)),
         )
-        self.head = nn.Linear(64, len(CLASSES) + 8)
+        self.head = torch.nn.Linear(64, len(CLASSES) + 8)
 
     def propose(self, points):
         """The centre, the class logits and the box of each cell, from one ``(N, 4)`` scan."""
@@ -52,10 +49,11 @@ class Detector(nn.Module):
         means = voxels.sum(1)[:, :3] / counts[:, None]
         within = (means - means.new_tensor(BOUNDS[:3])) / VOXEL - cells[:, 1:] - 0.5
         features = torch.cat([within, means[:, 2:]], 1)
-        x = self.backbone(spconv.SparseConvTensor(features, cells, GRID, batch_size=1))
+        coordinates = nn.Coordinates(cells, batch_size=1, shape=GRID)
+        x = self.backbone(nn.SparseTensor(features, coordinates))
 
-        centres = (x.indices[:, 1:3] + 0.5) * VOXEL * STRIDE + means.new_tensor(BOUNDS[:2])
-        centres = nn.functional.pad(centres, (0, 1), value=-1.0)
+        centres = (x.cells[:, 1:3] + 0.5) * VOXEL * STRIDE + means.new_tensor(BOUNDS[:2])
+        centres = functional.pad(centres, (0, 1), value=-1.0)
         logits, shift, size, turn = self.head(x.features).split([len(CLASSES), 3, 3, 2], 1)
         yaw = torch.atan2(turn[:, :1], turn[:, 1:]) / 2  # a box turned by pi is the same box
         return centres, logits - 4, torch.cat([centres + shift, size.exp(), yaw], 1), turn
@@ -73,7 +71,7 @@ class Detector(nn.Module):
         inside = owner >= 0
         wanted = torch.zeros_like(logits)
         wanted[inside, classes[owner[inside]]] = 1
-        errors = nn.functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
+        errors = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
         focal = ((logits.sigmoid() - wanted) ** 2 * errors).sum() / inside.sum().clamp(min=1)
         if not inside.any():  # a frame with no objects
             return 2 * focal
@@ -110,7 +108,7 @@ def train(model, streets, steps):
         loss = model.loss(*moved(*streets[step % len(streets)]))
         optimiser.zero_grad()
         loss.backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 5)
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 5)
         optimiser.step()
         schedule.step()
         progress.set_postfix(loss=f"{loss.item():.2f}", refresh=False)

@@ -16,7 +16,7 @@ from torch import Tensor, distributed, nn
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 import pointbox
-from pointbox._scene import scatter_proposals, street_scene  # stands in for your data
+from pointbox.simulation import scatter_proposals, street_scene  # stands in for your data
 
 
 @cache

@@ -44,3 +44,16 @@ def test_the_detector_trains_through_a_frame_with_no_objects():
     example["train"](model, [(points[::9], boxes[:0], classes[:0])], 4)
     assert all(weights.isfinite().all() for weights in model.state_dict().values())
     assert (model.head.bias < before)[:3].all()  # it learns that nothing is there
+
+
+def test_the_segmenter_learns_and_draws(tmp_path):
+    require("matplotlib")
+    picture = tmp_path / "classes.png"
+    report = python("examples/segmenter.py", "--steps=25", "--streets=1", f"--output={picture}")
+    assert float(re.search(r"ground +([\d.]+)", report)[1]) > 0.8, report
+    assert picture.stat().st_size > 10_000
+
+
+def test_no_example_imports_a_private_module():
+    for path in (Path(__file__).parents[2] / "examples").glob("*.py"):
+        assert not re.search(r"pointbox(\.\w+)*\._", path.read_text()), path.name
