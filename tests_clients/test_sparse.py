@@ -1,14 +1,17 @@
 """The sparse layers beside spconv's CPU wheel."""
 
+import os
 import subprocess
 import sys
+import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 from benchmarks import backbones
-from benchmarks.cases.sparse import voxels
+from benchmarks.grids import model_input
 from pointbox.compat import spconv as ours
 
 
@@ -52,7 +55,7 @@ def sorted_rows(x):
     ("build", "source"), [(backbones.second, 0), (backbones.centerpoint, 1), (every_layer, 0)]
 )
 def test_state_dicts_go_both_ways_and_give_spconvs_outputs_and_gradients(real, build, source):
-    features, cells, *grid = voxels("second", 1)
+    features, cells, *grid = model_input("second", 1)
     models = [build(spconv, features.shape[1]) for spconv in (real, ours)]
     for weights in models[source].parameters():
         weights.data *= 1 + torch.rand_like(weights) / 10
@@ -70,14 +73,26 @@ def test_state_dicts_go_both_ways_and_give_spconvs_outputs_and_gradients(real, b
         assert (gradient - theirs).norm() < 1e-3 * theirs.norm()
 
 
-def test_mmdetection3ds_residual_block_is_recognised():
+@pytest.mark.usefixtures("scans")
+def test_the_toolboxes_residual_blocks_are_recognised_and_agree(tmp_path):
+    with tarfile.open(Path(os.environ["POINTBOX_DATA"], "openpcdet.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    (tmp_path / "openpcdet/torchvision.py").touch()  # only images need it
     script = """
+from importlib import import_module
+import torch
 import pointbox.compat
-pointbox.compat.activate("spconv")
-pointbox.compat.activate("mmcv")
+for library in ("spconv", "mmcv", "openpcdet"):
+    pointbox.compat.activate(library)
+import spconv.pytorch as spconv
 from mmdet3d.models.layers import SparseBasicBlock
-from pointbox.compat._spconv.residual import layers_of
-block = SparseBasicBlock(4, 4, conv_cfg={"type": "SubMConv3d"}, norm_cfg={"type": "BN1d"})
-assert layers_of(block) == [block.conv1, block.bn1, block.relu, block.conv2, block.bn2, block.relu]
+from pointbox.compat._spconv.fusion import run_residual
+blocks = [SparseBasicBlock(4, 4, conv_cfg={"type": "SubMConv3d"}, norm_cfg={"type": "BN1d"})]
+for file in ("backbone", "backbone_focal", "backbone_voxelnext", "unet"):
+    module = import_module(f"pcdet.models.backbones_3d.spconv_{file}")
+    blocks.append(module.SparseBasicBlock(4, 4, norm_fn=torch.nn.BatchNorm1d, indice_key="a"))
+x = spconv.SparseConvTensor.from_dense(torch.randn(1, 4, 4, 4, 4))
+for block in blocks:
+    torch.testing.assert_close(run_residual(block, x).features, block(x).features)
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path / "openpcdet", check=True)

@@ -524,7 +524,8 @@ def test_a_grid_that_is_too_small_loses_no_row(device):
     model = spconv.SparseSequential(*[*model][:5])
     short = spconv.SparseConvTensor(x.features, x.indices, (4, 5, 6), 2)
     out = model(short)
-    assert_close(out.features, model(x).features)
+    large = spconv.SparseConvTensor(x.features, x.indices, (99, 99, 99), 2)
+    assert_close(out.features, model(large).features)
     assert out.spatial_shape == [4, 5, 6]
     for each in (short, out):
         with pytest.raises(ValueError, match=r"`spatial_shape` is too small.* off the grid"):

@@ -12,6 +12,8 @@ from pointbox import nn
 from pointbox.nn.capacities import either, spoil
 from pointbox.nn.state import is_readable
 
+_MARGIN = 128  # around a grid that was too small, so that no strided layer crops its cells
+
 
 class Sites:
     """The cells that some tensors share.
@@ -165,7 +167,8 @@ def coordinates_of(x: SparseConvTensor, wait: bool = True) -> nn.Coordinates:
     if not (wait and is_readable(cells)):
         return nn.Coordinates(cells, batch_size=x.batch_size, shape=shape, wait=wait)
     measured = nn.Coordinates(cells, batch_size=x.batch_size)
-    return measured.on_grid([*map(max, shape, measured.bounds.high)])
+    needed = [*map(max, shape, measured.bounds.high)]
+    return measured.on_grid(shape if needed == [*shape] else [size + _MARGIN for size in needed])
 
 
 def placed(x: SparseConvTensor, coordinates: nn.Coordinates) -> SparseConvTensor:
