@@ -28,7 +28,11 @@ _PAGES = {
         "box_options": "GIoU, DIoU, NMS options and box fusion",
         "scoring": "Scoring",
     },
-    "voxels": {"voxels": "Voxels, scatter and RoI-aware pooling", "sparse": "Sparse convolution"},
+    "voxels": {
+        "voxels": "Voxels, scatter and RoI-aware pooling",
+        "sparse": "Sparse convolution",
+        "sparse_layers": "Single sparse layers",
+    },
     "system": {
         "detector": "Whole detectors",
         "onnx": "ONNX Runtime",

@@ -3,6 +3,7 @@
 Those marked `adapters` also run through each framework. Pick one with, say, ``-k interpreter``.
 """
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -17,6 +18,7 @@ if "interpreter" in BACKENDS:
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
 os.environ["OMP_WAIT_POLICY"] = "passive"  # or an idle thread spins on another test's core
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")  # for tiny programs
 
 
 def pytest_addoption(parser):
@@ -26,10 +28,18 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*traits): only on back ends with these TRAITS")
     config.addinivalue_line("markers", "adapters: also through each framework in ADAPTERS")
+    config.addinivalue_line("markers", "long: run first, so that no worker ends alone with it")
 
 
 def pytest_collection_modifyitems(items):
     items[:] = filter(_suits_its_backend, items)
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
+
+
+def pytest_collection_finish():
+    """The compilers make many objects, and each full collection would walk every framework."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def _suits_its_backend(item):

@@ -21,8 +21,10 @@ KERNELS = {**STEPS, "sample": lambda x: pointbox.furthest_point_sample(x.points,
 del KERNELS["corners"]
 
 
+@pytest.mark.long
 def test_the_operator_suite_passes_on_a_private_use_device():
-    report = python("-m", "pytest", "-q", "-p", "simulated_device", "-k", "simulated", "tests/ops")
+    folders = "tests/ops", "tests/nn", "tests/compat/test_compat_spconv.py"
+    report = python("-m", "pytest", "-q", "-p", "simulated_device", "-k", "simulated", *folders)
     assert int(re.search(r"(\d+) passed", report)[1]) > 500
 
 

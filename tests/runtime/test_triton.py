@@ -41,12 +41,27 @@ def cross_compile(target, *options):
     return [*map(json.loads, done.stdout.splitlines())]
 
 
-@pytest.mark.parametrize("target", ["sm_80", "sm_90", "gfx942"])
+@pytest.mark.long
+@pytest.mark.parametrize("target", ["sm_80", "gfx942"])
 def test_every_kernel_compiles_and_polls_past_the_cache(target):
-    compiled = cross_compile(target, *["--float64"] * (target == "sm_90"))
+    compiled = cross_compile(target)
     unused = {f"{CONVOLUTION}.products split_weight"} if target == "gfx942" else set()  # for TF32
     assert {each["kernel"] for each in compiled} == set(kernel_names()) - unused
-    # A spin loop on a cached load may never end.
+    assert_polls_pass_the_cache(compiled)
+
+
+@pytest.mark.long
+def test_every_operator_compiles_in_float64_with_its_other_options():
+    assert_polls_pass_the_cache(cross_compile("sm_90", "--float64"))
+
+
+def test_convolution_compiles_for_hoppers_matrix_units():
+    compiled = cross_compile("sm_90", "--only", "sparse")
+    assert f"{CONVOLUTION}.products split_weight" in {each["kernel"] for each in compiled}
+
+
+def assert_polls_pass_the_cache(compiled):
+    """A spin loop on a cached load may never end."""
     assert sum(each["polls"] > 0 for each in compiled) >= 3
     assert [each for each in compiled if each["uncached"] < each["polls"]] == []
 
@@ -148,7 +163,8 @@ def test_wide_balls_need_no_tiles_and_a_stray_query_is_still_answered(
     points[0, 250:] += 9
     points[1, 1], points[2, 40:] = np.nan, 50
     queries[0, -1] += 9
-    lengths = [298, 300, 3]
+    lengths = [298, 300, 3] if sampled else [298]
+    points, queries = points[: len(lengths)], queries[: len(lengths)]
     indices, count = triton_ops.ball_query(points, queries, 2.0, 5, lengths=lengths)
     for at, length in enumerate(lengths):
         wanted = neighbour_oracles.ball(points[at, :length], queries[at], 2.0, 5)

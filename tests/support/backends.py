@@ -1,17 +1,16 @@
 """The back ends that the operator tests run on. A new one is an entry in `BACKENDS`."""
 
 import contextlib
-import dataclasses
 import importlib.util
 import inspect
 import os
 import warnings
 from functools import partial
-from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
 import pytest
+from quick_interpreter import quick_interpreter
 
 import pointbox
 from pointbox._core.operator import Operator
@@ -207,31 +206,9 @@ class Interpreter(Torch):
             super().context(),
             mock.patch("pointbox._frameworks.torch.execution.backend_of", return_value="gpu"),
             np.errstate(all="ignore"),  # the interpreter computes with NumPy
-            _quick_interpreter(),
+            quick_interpreter(),
         ):
             yield
-
-
-@contextlib.contextmanager
-def _quick_interpreter():
-    """Spare the interpreter two costs that are many times that of the kernels' own operations.
-
-    It patches the whole language again at each call of a jitted function, and computes integers
-    twice for overflow assertions that are switched off.
-    """
-    import triton.language as tl
-    from triton.runtime import interpreter
-
-    builder = interpreter.interpreter_builder
-    options = dataclasses.replace(builder.options, sanitize_overflow=False)
-    scope = interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
-    with (
-        contextlib.ExitStack() as stack,
-        mock.patch.object(builder, "options", options),
-        mock.patch.object(interpreter, "_patch_lang", return_value=type(scope)()),
-    ):
-        stack.callback(scope.restore)
-        yield
 
 
 class Jax(Backend):

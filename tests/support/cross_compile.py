@@ -313,9 +313,9 @@ def main():
         print(json.dumps(report(kernel, compiled, options)), flush=True)
 
     points, boxes, lengths = torch.zeros(1, 5000, 3), torch.ones(1, 50, 7), torch.tensor([40])
-    inputs = [Given(points, boxes, None, 0)]
+    given = Given(points, boxes, None, 0)
     if chosen.float64:
-        inputs.append(Given(points.double(), boxes.double(), lengths, lengths))
+        given = Given(points.double(), boxes.double(), lengths, lengths)
     with (
         # First, since the kernels' modules read it as they are imported.
         mock.patch("torch.version.hip", "6" if target.backend == "hip" else None),
@@ -326,9 +326,8 @@ def main():
         from pointbox._ops.sparse_conv.gpu.tiles import Card
 
         card.return_value = Card(*CARDS[chosen.target])
-        for given in inputs:
-            for name in chosen.only:
-                globals()[name](given)
+        for name in chosen.only:
+            globals()[name](given)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ def _load(
     key = f"{prefix}weight"
     if key in state and hasattr(layer, "subm") and hasattr(layer, "weight"):
         state[key] = _in_layout_of(layer, state[key], metadata.get("version", layer._version))
-    nn.Module._load_from_state_dict(layer, state, prefix, metadata, *reports)  # type: ignore[no-untyped-call]
+    nn.Module._load_from_state_dict(layer, state, prefix, metadata, *reports)
 
 
 def _in_layout_of(layer: Any, weight: Tensor, version: int) -> Tensor:

@@ -49,19 +49,20 @@ def suppress_boxes(
 
     def work(counter: Array) -> None:
         scratch = _small_scratch(get_ident(), *kinds) if size <= _FEW else _scratch(size, *kinds)
-        _suppress(counter, *scratch, boxes, scores, score_bits, *arguments, keep, count, group)
+        given = (boxes, scores, score_bits, *arguments, keep, count, group)
+        _suppress(counter, *scratch, *given)
 
     spread(work, threads_for(batch, 150 * batch * size))
 
 
-def _scratch(size: int, real: Any, labelled: bool, grouped: bool) -> tuple[Any, ...]:
+def _scratch(size: int, real: Any, labelled: bool, grouped: bool) -> tuple[Any, Any, Array]:
     """`Tiles` and a `Scene` as plain tuples, which Numba unpacks sooner, and room for ranks."""
     tiles, scene = allocate(size, real, labelled, grouped)
     return tuple(tiles), tuple(scene), np.empty((2, 2, size), np.int64)
 
 
 @lru_cache(64)
-def _small_scratch(thread: int, real: Any, labelled: bool, grouped: bool) -> tuple[Any, ...]:
+def _small_scratch(thread: int, real: Any, labelled: bool, grouped: bool) -> tuple[Any, Any, Array]:
     """Each thread has its own, and no call reads what an earlier one left there."""
     return _scratch(_FEW, real, labelled, grouped)
 
