@@ -98,3 +98,13 @@ def test_wrong_arguments_are_named():
         ops.gather_operation(points, points[..., 0])
     with pytest.raises(ValueError, match="must have a row for each index"):
         extension.gather_points_grad(points, torch.zeros(2, 4).int(), 9)
+
+
+def test_large_groups_are_contiguous_and_have_gradients():
+    values = torch.rand(2, 33, 50, requires_grad=True)
+    indices = torch.tensor(RNG.integers(0, 50, (2, 70, 9)))
+    plain = torch.stack([cloud[:, own] for cloud, own in zip(values, indices, strict=True)])
+    got = ops.grouping_operation(values, indices)
+    assert got.is_contiguous()
+    gradients = [torch.autograd.grad(each.sin().sum(), values) for each in (got, plain)]
+    torch.testing.assert_close([got, gradients[0]], [plain, gradients[1]])

@@ -35,6 +35,13 @@ def is_transformed() -> bool:
     return _has_transforms() or getattr(forward_ad, "_current_level", 0) >= 0
 
 
+def is_readable(tensor: torch.Tensor) -> bool:
+    """Whether reading a tensor's values neither waits for a device nor escapes a trace."""
+    if is_dynamo_compiling() or not tensor.is_cpu or type(tensor) not in PLAIN_TENSORS:
+        return False
+    return not (_has_dispatch_modes() or _has_tracer() or is_transformed())
+
+
 def is_traced() -> bool:
     """Whether a mode or ``torch.jit.trace`` must see every operator."""
     return _has_dispatch_modes() or _has_function_modes() or _has_tracer()

@@ -43,12 +43,13 @@ def _measure(
             return
         length = length_of(query_lengths, b, count)
         for query in range(job * _QUERIES, min((job + 1) * _QUERIES, count)):
-            own = queries[b, query]
-            for slot in range(k):
+            width = unsigned(queries.shape[2] if query < length else 0)
+            for slot in range(unsigned(k)):
                 index, total = unsigned(indices[b, query, slot]), distances.dtype.type(0)
-                other = features[b, index] if index < unsigned(features.shape[1]) else own
-                for column in range(len(own) if query < length else 0):
-                    gap = own[column] - other[column]
+                paired = index < unsigned(features.shape[1])
+                for column in range(width):
+                    own = queries[b, query, column]
+                    gap = own - (features[b, index, column] if paired else own)
                     total += gap * gap if norm == 2 else abs(gap)
                 distances[b, query, slot] = total
 

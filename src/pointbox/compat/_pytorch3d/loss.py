@@ -8,8 +8,7 @@ from torch.nn.functional import cosine_similarity
 
 import pointbox
 
-from .._shared.copies import is_readable
-from .._shared.pointnet import expect
+from .._shared.pointnet import expect, is_readable
 from .ops import check_clouds, knn_gather, knn_points
 from .structures import Pointclouds
 

@@ -14,8 +14,8 @@ from torch.nn.functional import pad
 import pointbox
 
 from .._shared import planned, search
-from .._shared.copies import is_readable, without_repeats, zeroed
-from .._shared.pointnet import cast, constant, expect, expect_integers
+from .._shared.copies import without_repeats, zeroed
+from .._shared.pointnet import cast, constant, expect, expect_integers, is_readable
 
 __all__ = ["ball_query", "knn_gather", "knn_points", "sample_farthest_points"]
 

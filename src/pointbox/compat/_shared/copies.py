@@ -11,8 +11,10 @@ from torch import Tensor
 import pointbox
 
 from ..._frameworks.torch import execution
-from ..._frameworks.torch.state import is_dynamo_compiling, is_transformed
+from ..._frameworks.torch.state import is_dynamo_compiling, is_readable
 from ..._runtime.gpu.launches import RECORDER
+
+_SMALL, _TRANSPOSED = 2**15, (torch.float32, torch.float64, torch.int64)
 
 
 def widened(indices: Tensor) -> Tensor:
@@ -36,7 +38,26 @@ def channels_first(rows: Tensor) -> Tensor:
     turned = rows.movedim(-1, 1)
     if turned.ndim > 2 and (kernels := kernels_for(rows)):
         return kernels.contiguous(turned.flatten(2), turned.shape)  # type: ignore[no-any-return]
+    large = is_readable(rows) and rows.numel() > _SMALL and rows.dtype in _TRANSPOSED
+    if large and rows.is_contiguous() and not turned.is_contiguous():
+        return _ChannelsFirst.apply(rows)  # type: ignore[no-any-return,no-untyped-call]
     return turned.contiguous()
+
+
+class _ChannelsFirst(torch.autograd.Function):
+    """On a CPU, PyTorch's own copy of a large batch misses the cache, and takes far longer."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor) -> Tensor:
+        from ..._primitives.cpu.copies import transpose
+
+        columns = rows.new_empty(rows.movedim(-1, 1).shape)
+        transpose(rows.flatten(1, -2).numpy(force=True), columns.flatten(2).numpy())
+        return columns
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Tensor:
+        return upstream.movedim(1, -1)
 
 
 def pad_nearest(
@@ -80,14 +101,10 @@ def off_origin(points: Tensor, squared_radius: float) -> Tensor:
     if points.dtype == torch.float32 and (kernels := kernels_for(points)):
         return kernels.off_origin(points, squared_radius)  # type: ignore[no-any-return]
     x, y, z = points.square().unbind(2)
-    return torch.where((x + y + z <= squared_radius)[..., None], points[:, :1], points)
-
-
-def is_readable(tensor: Tensor) -> bool:
-    """Whether reading a tensor's values neither waits for a device nor ends a trace."""
-    if torch.compiler.is_compiling() or not tensor.is_cpu or type(tensor) is not Tensor:
-        return False
-    return not (torch.jit.is_tracing() or is_transformed())  # type: ignore[attr-defined,no-untyped-call]
+    near = x + y + z <= squared_radius
+    if is_readable(near) and not near.numpy().any():
+        return points
+    return torch.where(near[..., None], points[:, :1], points)
 
 
 def kernels_for(tensor: Tensor) -> Any:

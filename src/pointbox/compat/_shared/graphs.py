@@ -4,49 +4,61 @@ A `ptr` is a flat batch's offsets, or None for one cloud. Points may have any nu
 Edges are ``(2, E)``: the rows of `y` above those of `x`.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 import pointbox
 
-from . import search
+from . import Array, checks, search
 from .copies import without_repeats
-from .pointnet import constant, expect
+from .pointnet import constant, expect, is_readable
 
 
 def fps(src: Tensor, ptr: Tensor, ratio: Tensor, random_start: bool) -> Tensor:
     """The furthest points of each cloud: its size times `ratio`, in that type, rounded up."""
-    points, edges = rows("src", src), ptr.cpu()
-    sizes = edges.diff()
+    points, edges = rows("src", src), np.array(checks.on_host("`ptr`", ptr), np.int64)
+    sizes = np.diff(edges)
     if not len(edges) or edges[0] != 0 or edges[-1] != len(points) or (sizes < 0).any():
         raise ValueError(f"`ptr` must rise from 0 to the number of rows, {len(points)}, got {ptr}.")
-    if not (ratio > 0).all():
-        raise ValueError(f"`ratio` must be above 0, got {ratio.tolist()}.")
-    wanted = (sizes.to(ratio.dtype) * ratio).ceil()
-    counts = wanted.where(wanted.isfinite(), (sizes * ratio.float()).ceil()).long()  # for float16
-    start = (torch.rand(len(sizes)) * sizes).long().numpy() if random_start else 0
+    counts = _counts(sizes, ratio)
+    start = (
+        (torch.rand(len(sizes), device="cpu").numpy() * sizes).astype(int) if random_start else 0
+    )
     if points.shape[1] <= 3:
-        offsets = ptr if ptr.device == points.device else edges.numpy()
-        picks: Tensor = pointbox.furthest_point_sample(
+        offsets = ptr if ptr.device == points.device else edges
+        picks = pointbox.furthest_point_sample(
             search.in_space(points), counts, offsets=offsets, start=start
         )
     else:
         picks = _sample_padded(points, edges, counts, start)
     if (counts > sizes).any():
-        picks = picks.maximum(edges[:-1].repeat_interleave(counts).to(picks.device))
+        picks = picks.maximum(_beside(points, edges[:-1].repeat(counts)))
     return picks
 
 
-def _sample_padded(points: Tensor, edges: Tensor, counts: Tensor, start: object) -> Tensor:
-    """Sampling by features takes only padded batches. `edges` and `counts` are on the CPU."""
-    sizes, most = edges.diff(), int(pad(counts, (0, 1)).max())
-    firsts = edges[:-1, None].to(points.device, non_blocking=True)
-    steps = torch.arange(max(most, int(pad(sizes, (0, 1)).max())), device=points.device)
+def _counts(sizes: Array, ratio: Tensor) -> Array:
+    if ratio.dtype == torch.float16 and sizes.max(initial=0) > torch.finfo(ratio.dtype).max:
+        ratio = ratio.float()
+    counts = (torch.from_numpy(sizes).to(ratio.dtype) * ratio).ceil_().long().numpy()
+    if (counts[sizes > 0] <= 0).any():
+        raise ValueError(f"`ratio` must be above 0, got {ratio.tolist()}.")
+    return counts
+
+
+def _sample_padded(points: Tensor, edges: Array, counts: Array, start: Array) -> Tensor:
+    """Sampling by features takes only padded batches."""
+    sizes, most, firsts = np.diff(edges), counts.max(initial=0), _beside(points, edges[:-1, None])
+    steps = torch.arange(sizes.max(initial=most), device=points.device)
     clouds = pointbox.gather_points(points, firsts + steps)
-    picks = pointbox.furthest_feature_sample(clouds, most, lengths=sizes.numpy(), start=start)
-    (kept,) = (torch.arange(most) < counts[:, None]).flatten().nonzero(as_tuple=True)
-    return (picks + firsts).flatten()[kept.to(points.device, non_blocking=True)]
+    picks = pointbox.furthest_feature_sample(clouds, most, lengths=sizes, start=start)
+    kept = np.flatnonzero(np.arange(most) < counts[:, None])
+    return (picks + firsts).flatten()[_beside(points, kept)]
+
+
+def _beside(points: Tensor, values: Array) -> Tensor:
+    return torch.from_numpy(values).to(points.device, non_blocking=points.is_cuda)
 
 
 def knn(
@@ -82,7 +94,7 @@ def radius(
     kept = _others(found) if ignore_same_index else found >= 0
     if k > max_num_neighbors:
         kept &= kept.cumsum(1) <= max_num_neighbors
-    return _edges(found, kept if r else kept[:0])
+    return _edges(found, kept if r else torch.zeros_like(kept))
 
 
 def nearest(x: Tensor, y: Tensor, ptr_x: Tensor | None, ptr_y: Tensor | None) -> Tensor:
@@ -122,5 +134,9 @@ def _others(found: Tensor) -> Tensor:
 
 
 def _edges(found: Tensor, kept: Tensor) -> Tensor:
+    if is_readable(kept):  # NumPy takes half as long
+        flags = kept.numpy()
+        queries = np.repeat(np.arange(len(flags)), np.count_nonzero(flags, axis=1))
+        return torch.from_numpy(np.stack([queries, found.numpy()[flags]]))
     query, slot = kept.nonzero(as_tuple=True)
     return torch.stack([query, found[query, slot]])

@@ -13,6 +13,7 @@ import pointbox
 
 from ..._core.dispatch import planned
 from ..._frameworks.torch import adapter
+from ..._frameworks.torch.state import is_readable as is_readable
 from ..._ops.grouping.spec import group_stacked
 from . import search
 from .copies import channels_first, first_rows, widened, zeroed

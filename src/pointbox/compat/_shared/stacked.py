@@ -5,8 +5,9 @@ from torch.nn.functional import pad
 
 from ..._core import checks
 from ..._core.call import Call
+from ..._frameworks.torch.state import is_readable
 from ..._ops.sampling.spec import sample_flat_points
-from .copies import first_rows, is_readable, kernels_for
+from .copies import first_rows, kernels_for
 from .pointnet import expect, expect_integers
 
 
@@ -53,4 +54,6 @@ def sample(points: Tensor, offsets: Tensor, slots: Tensor, total: int) -> Tensor
     (points,) = call.geometry(call.points("xyz", points))
     offsets, slots = (call.integers("offset", each, "B") for each in (offsets, slots))
     picks, gaps = call.run(sample_flat_points, points, offsets, slots, None, 0, total)
+    if is_readable(gaps) and gaps.numpy().all():
+        return picks  # type: ignore[no-any-return]
     return picks.where(gaps > 0, first_rows(offsets, slots, total)[:, 0])  # type: ignore[no-any-return]

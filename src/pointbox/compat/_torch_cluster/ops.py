@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from .._shared import checks, graphs
-from .._shared.copies import is_readable
 from .._shared.graphs import grid_cluster
-from .._shared.pointnet import expect_integers
+from .._shared.pointnet import expect_integers, is_readable
 
 __all__ = ["fps", "grid_cluster", "knn", "knn_graph", "nearest", "radius", "radius_graph"]
 

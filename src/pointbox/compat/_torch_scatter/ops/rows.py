@@ -10,7 +10,7 @@ from torch import Tensor
 import pointbox
 
 from ..._shared import checks
-from ..._shared.copies import is_readable
+from ..._shared.pointnet import is_readable
 
 EXTREMES = ("min", "max")
 
@@ -83,13 +83,20 @@ def reduce_along(
         values, places = pointbox.scatter_points(
             rows, keys, size, reduce=reduce, return_indices=True
         )
-        places = restore(places.masked_fill_(places < 0, src.shape[dim]))
+        places = restore(with_length(places, src.shape[dim]))
     elif reduce == "mean" and not src.is_floating_point():
         counts = pointbox.scatter_points(torch.ones_like(keys)[..., None], keys, size)
         values = pointbox.scatter_points(rows, keys, size) // counts.clamp_min_(1)
     else:
         values = pointbox.scatter_points(rows, keys, size, reduce=reduce)
     return restore(values if values.dtype == src.dtype else values.to(src.dtype)), places
+
+
+def with_length(places: Tensor, length: int) -> Tensor:
+    """The library's place for an empty group is the length, where pointbox's is -1."""
+    if is_readable(places) and not (places.numpy()[..., :1] < 0).any():
+        return places
+    return places.masked_fill_(places < 0, length)
 
 
 def _products(rows: Tensor, keys: Tensor, size: int) -> Tensor:

@@ -13,8 +13,8 @@ from torch import Tensor
 import pointbox
 
 from ..._shared import checks
-from ..._shared.copies import is_readable
-from .rows import EXTREMES, broadcast, named, reduce_along, size_for
+from ..._shared.pointnet import is_readable
+from .rows import EXTREMES, broadcast, named, reduce_along, size_for, with_length
 from .scatter import scatter_into
 
 _REDUCTIONS = ("sum", "add", "mean", *EXTREMES)
@@ -87,7 +87,7 @@ def _segment(
         values, places = found if isinstance(found, tuple) else (found, None)
         values = values if src.ndim == 2 else values.view(size, *src.shape[1:])
         if places is not None:
-            places = places.masked_fill_(places < 0, length).view(values.shape)
+            places = with_length(places, length).view(values.shape)
     return values if out is None else out.copy_(values), places
 
 
