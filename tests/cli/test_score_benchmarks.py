@@ -93,7 +93,9 @@ def test_segmentation(capsys):
     )
     assert "car (0.67)" in Path("matrix.svg").read_text()
     assert ious("--names numbers --ignore 0 252") == {"10": 0.5, "40": 0.5, "mean": 0.5}
-    Path("names.txt").write_text("0,void\r\n10,=thing\r\n252,=thing\r\n40,stuff\r\n", "utf-16")
+    Path("names.txt").write_text(
+        '"0","void"\r\n10.0,=thing\r\n,\r\n252: =thing\r\n40 stuff', "utf-16"
+    )
     assert [*ious("--names names.txt --ignore void")] == ["'=thing", "stuff", "mean"]
 
     Path("found/000001.label").unlink()

@@ -11,7 +11,7 @@ from ..io._files import naming, open_text
 from ._errors import UserError
 
 _ROAD = 40  # SemanticKITTI's number for it, which is in every scan
-_NUMBERED = re.compile(r"(-?\d+)[\s,;:]+(.+)")
+_NUMBERED = re.compile(r"(-?\d+(?:\.\d+)?(?:[eE]\+?\d\d?)?)[\"']?[\s,;:]+(.+)")
 
 
 def add_names_option(parser: argparse.ArgumentParser) -> None:
@@ -36,20 +36,20 @@ def class_names(
 
 def _read_names(path: Path) -> dict[int, str]:
     with naming(path), open_text(path) as file:
-        lines = [text for line in file if (text := line.strip()) and not text.startswith("#")]
+        lines = [text for line in file if (text := _unquoted(line)) and not text.startswith("#")]
     numbered = [*map(_NUMBERED.fullmatch, lines)]
     if not lines:
         raise UserError(f"{path} names no class.")
     if not any(numbered):
-        return dict(enumerate(map(_unquoted, lines)))
+        return dict(enumerate(lines))
     names: dict[int, str] = {}
     for line, found in zip(lines, numbered, strict=True):
-        if not found or int(found[1]) in names:
+        if not found or (number := int(float(found[1]))) in names:
             fault = "repeats a number" if found else "has no number before its name, as others have"
             raise UserError(f"{path}: the line {line!r:.60} {fault}.")
-        names[int(found[1])] = _unquoted(found[2])
+        names[number] = _unquoted(found[2])
     return names
 
 
 def _unquoted(name: str) -> str:
-    return name.strip("\"',; \t")
+    return name.strip("\"',; \t\n")

@@ -98,7 +98,11 @@ def _companion(option: str, place: Path, stem: str, endings: Sequence[str], owne
 
 def read_scan(path: Path, columns: Columns, may_be_empty: bool = False) -> io.Cloud:
     """A cloud with at least one point or, if it `may_be_empty`, one that was written with none."""
-    whole = decode_points(path, columns)
+    return check_finite(path, decode_points(path, columns), may_be_empty)
+
+
+def check_finite(path: Path, whole: io.Cloud, may_be_empty: bool = False) -> io.Cloud:
+    """The finite points of a scan, which must have some."""
     cloud = finite_points(whole)
     if not len(cloud) and (len(whole) or not may_be_empty):
         raise UserError(f"{path}: it holds no finite point.")

@@ -16,7 +16,7 @@ from ..plot._draw import check_picture
 from ..plot._show import VIEWS, show
 from ._class_names import add_names_option, class_names
 from ._errors import UserError
-from ._inputs import read_boxes_of, read_scan
+from ._inputs import check_finite, read_boxes_of, read_scan
 from ._named_output import check_output, recording
 from ._options import (
     add_box_columns_option,
@@ -65,9 +65,11 @@ def run(arguments: argparse.Namespace) -> None:
     if scan.is_dir():
         raise UserError(f"{scan} is a folder. A picture shows one scan.")
     classes = arguments.labels and _find_point_labels(scan, arguments.labels)
-    cloud, colour, labels = read_scan(scan, arguments.columns), arguments.colour, None
+    cloud = (
+        _with_classes(scan, classes, arguments) if classes else read_scan(scan, arguments.columns)
+    )
+    colour, labels = arguments.colour, None
     if classes:
-        cloud = _with_classes(scan, classes, arguments)
         colour = "class" if colour == "auto" else colour
     elif arguments.labels:
         labels = read_boxes_of(
@@ -114,4 +116,4 @@ def _with_classes(scan: Path, path: Path, arguments: argparse.Namespace) -> io.C
         raise UserError(
             f"{path} has {len(classes):,} labels, and {scan} has {len(cloud):,} points."
         )
-    return cloud.with_fields({"class": classes, "instance": instances})
+    return check_finite(scan, cloud.with_fields({"class": classes, "instance": instances}))
