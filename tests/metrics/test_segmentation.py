@@ -8,7 +8,7 @@ from pointbox.io import SEMANTIC_KITTI, read_point_labels, write_point_labels
 from pointbox.metrics import segmentation
 
 
-@pytest.mark.parametrize("classes", [[0, 1, 2, 5, 255], [-100, 3, 9000, 70001, 255]])
+@pytest.mark.parametrize("classes", [[0, 1, 2, 5, 255], [1, 3, 9000, 70001, 255]])
 def test_scores_are_those_of_all_points_together(classes):
     rng = np.random.default_rng(0)
     labels = [rng.choice(classes[1:], size) for size in (0, 1, 300, 40)]
@@ -33,7 +33,7 @@ def test_classes_of_any_type():
     torch = require("torch")
     for found, labels in [
         (torch.tensor([[0, 1], [1, 1]]), np.uint8([[0, 1], [0, 1]])),
-        ([np.int8([-128, 127, 127, 127])], [np.float32([-128, 127, -128, 127])]),
+        ([np.int8([0, 127, 127, 127])], [np.float32([0, 127, 0, 127])]),
         (["a", "b", "b", "b"], np.array(["a", "b", "a", "b"], object)),
     ]:
         assert [*segmentation(found, labels).iou.values()] == [1 / 2, 2 / 3]
@@ -43,8 +43,8 @@ def test_semantic_kitti_merges_moving_classes_and_ignores_outliers(tmp_path):
     path = tmp_path / "000000.label"
     write_point_labels(path, [10, 252, 60, 40, 1, 52], [3, 65535, 0, 0, 0, 0])
     assert np.fromfile(path, "<u4")[:2].tolist() == [10 + (3 << 16), 252 + (65535 << 16)]
-    labels, instances = read_point_labels(path)
-    assert instances[:3].tolist() == [3, 65535, 0]
+    labels = read_point_labels(path)
+    assert labels.instances[:3].tolist() == [3, 65535, 0]
     for ignore in (0, "unlabeled"):
         scores = segmentation([10, 10, 40, 0, 10, 70], labels, ignore=ignore, names=SEMANTIC_KITTI)
         assert scores.iou == {"car": 1, "road": 0.5}
@@ -72,6 +72,7 @@ def test_bad_label_files(tmp_path):
         ([np.eye(2)], {}, "argmax"),
         ([["a", "b"]], {}, "Name them alike"),
         ([[0, 1 + (7 << 16)]], {}, "upper 16 bits"),
+        ([[0, -1]], {}, "class -1, which usually stands for none"),
         ([[0, 2]], {"names": ["road", "car"]}, r"no class \[2\], which the predictions have"),
         ([[0, 1]], {"names": ["road", "car"], "ignore": "Road"}, "`ignore` has 'Road'"),
         ([[0, 1]], {"ignore": [0, 1]}, "all labels are ignored"),

@@ -34,7 +34,8 @@ def signatures(module):
     found, module = {}, import_module(module)
     for name in module.__all__:
         value = getattr(module, name)
-        found[name] = parameters(value)
+        if callable(value):
+            found[name] = parameters(value)
         for kind in getattr(value, "__mro__", ())[::-1]:
             for member, method in vars(kind).items():
                 if kind.__module__.startswith("pointbox") and not member.startswith("_"):

@@ -127,6 +127,7 @@ def on_host(values: Array) -> Array:
 
 def as_classes(where: str, values: Array) -> Array:
     """Classes as a NumPy array of integers or strings."""
+    values = values.classes if isinstance(values, PointLabels) else values
     if has_masked(values):
         raise FormatError(f"{where} has masked values. Give them a class, with `filled`.")
     array = on_host(values)

@@ -253,6 +253,8 @@ def _ignored(labels: Side, ignore: Any) -> Array:
         return np.zeros(len(labels), bool)
     if isinstance(ignore, str):
         return labels.flags(ignore)
+    if not hasattr(ignore, "__len__"):
+        raise TypeError(f"`ignore` must be a list of masks or a field's name, got {ignore!r:.40}.")
     one_mask = (
         len(labels.frames) == 1 and all(map(np.isscalar, ignore)) and len(ignore) == len(labels)
     )

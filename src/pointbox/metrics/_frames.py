@@ -143,7 +143,7 @@ def _numbered(parts: Any, count: int) -> tuple[list[Any], Array]:
     places = _Places()
     values = chain.from_iterable(np.asarray(part).tolist() for part in parts)
     numbers = np.fromiter(map(places.__getitem__, values), np.int64, count)
-    return [*places], numbers
+    return [v.decode(errors="replace") if isinstance(v, bytes) else v for v in places], numbers
 
 
 def pair_frames(detections: Frames, labels: Frames) -> tuple[Side, Side]:
@@ -163,13 +163,15 @@ def pair_frames(detections: Frames, labels: Frames) -> tuple[Side, Side]:
 
 
 def _as_frames(side: str, given: Any) -> dict[Any, Boxes]:
-    if isinstance(given, (str, os.PathLike)):
+    if given is None or isinstance(given, (str, os.PathLike)):
         raise TypeError(f"`{side}` must be a list of `Boxes`, got a {type(given).__name__}.")
     single = isinstance(given, Boxes) or getattr(given, "ndim", 0) == 2
     frames = (
         {**given} if isinstance(given, Mapping) else dict(enumerate([given] if single else given))
     )
     for key, frame in frames.items():
+        if frame is None or isinstance(frame, (str, os.PathLike, Mapping)):
+            raise TypeError(f"`{side}[{key!r}]` must be a `Boxes`, got a {type(frame).__name__}.")
         if not isinstance(frame, Boxes):
             with naming(f"`{side}[{key!r}]`"):
                 frames[key] = from_matrix(unmasked(frame), scored=side == "detections")

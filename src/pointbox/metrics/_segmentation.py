@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from .._core.operator import Array
-from ..io._classes import ClassNames, as_classes, name_table
+from ..io._classes import ClassNames, PointLabels, as_classes, name_table
 from ..plot._confusion import draw_confusion
 from ._frames import check_spellings
 from ._table import as_text, figure
@@ -130,10 +130,12 @@ def count_points(predictions: Iterable[Array] | Array, labels: Iterable[Array] |
 
 
 def _frames(side: str, given: Iterable[Array] | Array) -> Iterator[Array]:
-    if isinstance(given, (str, os.PathLike, Mapping)):
+    if isinstance(given, (str, os.PathLike, Mapping)) or not isinstance(given, Iterable):
         raise TypeError(f"`{side}` must be a list of arrays, got a {type(given).__name__}.")
-    flat = isinstance(given, Sequence) and len(given) and np.isscalar(given[0])
-    for at, frame in enumerate([given] if flat or hasattr(given, "shape") else given):
+    first = next(iter(given), None) if isinstance(given, (Sequence, np.ndarray)) else None
+    ragged = getattr(given, "dtype", None) is np.dtype(object) and not np.isscalar(first)
+    single = isinstance(given, PointLabels) or np.isscalar(first) or hasattr(given, "shape")
+    for at, frame in enumerate([given] if single and not ragged else given):
         classes = as_classes(f"`{side}[{at}]`", frame)
         if not classes.ndim:
             raise TypeError(f"`{side}[{at}]` must be an array of classes, got {frame!r:.60}.")
@@ -161,6 +163,7 @@ def _check_classes(where: str, classes: Any) -> None:
 
 
 def summarise(counts: Counts, ignore: Any, names: ClassNames | None) -> SegmentationScores:
+    ignore = ignore.tolist() if hasattr(ignore, "tolist") else ignore
     several = isinstance(ignore, Iterable) and not isinstance(ignore, str)
     listed = [*ignore] if several else [] if ignore is None else [ignore]
     ignored = {as_classes("`ignore`", each).item() for each in listed}
@@ -169,6 +172,7 @@ def summarise(counts: Counts, ignore: Any, names: ClassNames | None) -> Segmenta
     _check_unpacked((true | predicted) - ignored)
     table = {} if names is None else name_table(names)
     _check_ignored(ignored, true, table)
+    _check_negative((true | predicted) - ignored - table.keys())
     if names is not None:
         for side, seen in (("labels", true), ("predictions", predicted)):
             if unknown := sorted(seen - ignored - table.keys()):
@@ -200,6 +204,14 @@ def _check_ignored(ignored: set[Any], true: set[Any], table: dict[Any, str]) -> 
         if kinds and type(each) not in kinds and each not in table.values():
             known = sorted({*table.values()} or true, key=str)
             raise ValueError(f"`ignore` has {each!r}, but the classes are {known!r:.200}.")
+
+
+def _check_negative(classes: set[Any]) -> None:
+    if negative := [each for each in classes if isinstance(each, int) and each < 0]:
+        raise ValueError(
+            f"There are points of the class {negative[0]}, which usually stands for none. Put it "
+            f"in `ignore`, or in `names` if it is a class."
+        )
 
 
 def _check_unpacked(classes: set[Any]) -> None:

@@ -72,7 +72,8 @@ class WaymoScores:
 
     def __getitem__(self, key: tuple[Any, ...]) -> WaymoCurve:
         for curve in self.curves:
-            if (curve.name, curve.level, curve.range) in (key, (*key, EVERYWHERE)):
+            whole = curve.name, curve.level, curve.range
+            if key == whole or (key, curve.range) == (whole[:2], EVERYWHERE):
                 return curve
         raise KeyError(
             f"There is no {key!r}. It takes one of {[*dict.fromkeys(c.name for c in self)]}, a "
