@@ -142,3 +142,11 @@ def test_matches_are_weighed_by_their_heading(turn, weight):
     found = np.array([[10, 0, 0, 4, 2, 2, turn, 0.9]])
     assert average_precision(found, cars(10)).mean == 1
     assert average_precision(found, cars(10), heading=True).mean == pytest.approx(weight)
+
+
+@pytest.mark.parametrize("count", [3, 40])
+def test_classes_whose_names_begin_alike_stay_apart(count):
+    names = [["c" * (size + 1) for size in range(stop)] for stop in (count, 1, 2)]
+    frames = [cars(*range(0, 9 * len(own), 9), scores=[1] * len(own), labels=own) for own in names]
+    scores = average_precision(frames, frames)
+    assert {c.name: c.labels for c in scores} == dict.fromkeys(names[0], 1) | {"c": 3, "cc": 2}

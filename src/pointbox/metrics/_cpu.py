@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from .._core.operator import Array
 from .._runtime.cpu import simd
-from .._runtime.cpu.jit import helper, inline, kernel
+from .._runtime.cpu.jit import Strided, helper, inline, kernel
 from .._runtime.cpu.simd import LANES, load
 
 ABSENT, IGNORED, COUNTED = range(3)
@@ -47,6 +47,37 @@ def list_pairs(a: Array, a_offsets: Array, b: Array, b_offsets: Array, pairs: Ar
                     pairs[0, at], pairs[1, at] = i, j + simd.lowest_bit(lanes)
                     count, lanes = count + 1, lanes & (lanes - 1)
     return count
+
+
+@kernel
+def number_words(words: Strided, known: Array, count: int, places: Array) -> int:
+    """Find each row among the first `count` known ones, or add it. Gives -1 if they overflow.
+
+    Rows are letters padded with zeros, and the known ones are wider.
+    """
+    width = words.shape[1]
+    for row in range(len(words)):
+        place = 0
+        while place < count and not _spells(words[row], known[place]):
+            place += 1
+        if place == len(known):
+            return -1
+        if place == count:
+            for at in range(width):
+                known[place, at] = words[row, at]
+            count += 1
+        places[row] = place
+    return count
+
+
+@inline
+def _spells(word: Strided, other: Array) -> bool:
+    for at in range(len(word)):
+        if word[at] != other[at]:
+            return False
+        if not word[at]:
+            return True
+    return not other[len(word)]
 
 
 @kernel

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +14,7 @@ from ..io import Boxes
 from ..io._boxes import from_matrix
 from ..io._files import naming
 from ..io._nuscenes import as_attribute
+from ._numbering import numbered
 from ._pairs import check_frames, frame_of, offsets_of
 
 Frames: TypeAlias = Sequence[Boxes | Array] | Mapping[Any, Boxes | Array] | Boxes
@@ -71,7 +71,7 @@ class Side:
     def classes(self, advice: str = "") -> tuple[list[Any], Array]:
         """The classes that occur, and each box's place among them."""
         parts = {key: frame.labels for key, frame in self._filled.items()}
-        return _numbered(self._whole(parts, f"classes{advice}.").values(), len(self))
+        return numbered(self._whole(parts, f"classes{advice}.").values(), len(self))
 
     def kinds(self, known: Sequence[str], benchmark: str) -> Array:
         """Each box's place among a benchmark's classes."""
@@ -85,7 +85,7 @@ class Side:
 
     def flags(self, field: str) -> Array:
         """A field of booleans, which a table may have given as 0 and 1 or as words."""
-        values, place = _numbered(self._field(field, "").values(), len(self))
+        values, place = numbered(self._field(field, "").values(), len(self))
         words = [str(value).lower().removesuffix(".0") for value in values]
         known = ("false", "true", "0", "1")
         return self._places(f"`{field}` value", words, place, known, "A flag") % 2 == 1
@@ -96,7 +96,7 @@ class Side:
             np.where(np.isnan(part), None, part) if part.dtype.kind == "f" else part
             for part in self._field(field, advice).values()
         ]
-        values, place = _numbered(parts, len(self))
+        values, place = numbered(parts, len(self))
         return self._places(field, [*map(as_attribute, values)], place, known, benchmark)
 
     def _places(
@@ -131,19 +131,6 @@ class Side:
                 key for key, part in parts.items() if np.asarray(part).dtype.kind not in "biuf"
             )
             raise ValueError(f"`{self.name}[{key!r}]` must have numbers as its {what}.") from None
-
-
-class _Places(dict[Any, int]):
-    def __missing__(self, value: Any) -> int:
-        return self.setdefault(value, len(self))
-
-
-def _numbered(parts: Any, count: int) -> tuple[list[Any], Array]:
-    """The values that occur in some arrays, and each element's place among them."""
-    places = _Places()
-    values = chain.from_iterable(np.asarray(part).tolist() for part in parts)
-    numbers = np.fromiter(map(places.__getitem__, values), np.int64, count)
-    return [v.decode(errors="replace") if isinstance(v, bytes) else v for v in places], numbers
 
 
 def pair_frames(detections: Frames, labels: Frames) -> tuple[Side, Side]:

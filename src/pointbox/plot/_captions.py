@@ -22,11 +22,11 @@ class Caption(NamedTuple):
 
 
 def write_captions(axes: "Axes", captions: Iterable[Caption], background: str) -> None:
-    """Leave out each that would cover an earlier one, or cross the view's edge."""
+    """Leave out each that would cover other text, or cross the view's edge."""
     from matplotlib.transforms import Bbox
 
     pixels = axes.figure.dpi / 72
-    taken: list[Bbox] = []
+    taken = [text.get_window_extent() for text in axes.texts]
     for text, colour, corners, above in islice(captions, _MOST_TRIED):
         anchor = corners[:, 0].mean(), corners[:, 1].max() if above else corners[:, 1].min()
         x, y = axes.transData.transform(anchor)
