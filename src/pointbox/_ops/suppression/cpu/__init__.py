@@ -49,8 +49,9 @@ def suppress_boxes(
 
     def work(counter: Array) -> None:
         scratch = _small_scratch(get_ident(), *kinds) if size <= _FEW else _scratch(size, *kinds)
+        tiles, scene, ranks = scratch
         given = (boxes, scores, score_bits, *arguments, keep, count, group)
-        _suppress(counter, *scratch, *given)
+        _suppress(counter, tiles, scene, ranks, *given)
 
     spread(work, threads_for(batch, 150 * batch * size))
 
