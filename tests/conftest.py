@@ -42,6 +42,10 @@ def pytest_collection_finish():
     gc.set_threshold(50_000)
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton reports its objects as leaked
+
+
 def _suits_its_backend(item):
     name = item.callspec.params.get("ops") if hasattr(item, "callspec") else None
     if name not in BACKENDS:

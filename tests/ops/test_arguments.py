@@ -167,7 +167,12 @@ def test_long_integers_are_computed_in_float64_and_give_float32(ops, name, kind)
     for key in {"points", "queries", "centres", "boxes", "a", "b"} & given.keys():
         given[key][..., :3] += 500_000_000 if kind == "int32" else 3_000_000_000
     wanted = fields(getattr(pointbox, name)(**given))
-    got = fields(call(ops, name, changed(given, lambda values: values.astype(kind), "f")))
+    integers = changed(given, lambda values: values.astype(kind), "f")
+    if not ops.widens_integers and max(given[key].max() for key in arrays_of(given)) >= 2**24:
+        with pytest.raises(ValueError, match="would be rounded"):
+            call(ops, name, integers)
+        return
+    got = fields(call(ops, name, integers))
     for array, other in zip(got, wanted, strict=True):
         if other.dtype.kind == "f":
             assert_allclose(array, np.float32(other), 1e-6, 1e-7)
@@ -195,7 +200,8 @@ CARRIERS = {
 
 @pytest.mark.parametrize("carrier", CARRIERS)
 def test_integers_that_reach_a_result_keep_every_digit_or_are_refused(ops, carrier):
-    bits, kind = (53, np.int64) if "float64" in ops.traits else (24, np.int32)
+    wide = "float64" in ops.traits and ops.widens_integers
+    bits, kind = (53, np.int64) if wide else (24, np.int32)
     box = np.array([[2**bits - 3, 0, 0, 2, 2, 2, 0]], kind)
     assert CARRIERS[carrier](ops, box).item() == 2**bits - 3
     if getattr(ops, "device", None) != "cuda":  # where a failed assertion ends the GPU's use
@@ -419,7 +425,7 @@ WRONG = [
     (BALL, {"radius": np.nan}, ValueError, "got nan"),
     (BALL, {"min_radius": 3}, ValueError, "from 0 to 2, got 3"),
     (BALL, {"k": 0}, ValueError, "at least 1, got 0"),
-    (KNN, {"k": 0}, ValueError, "`k` must be at least 1"),
+    (KNN, {"k": 0}, ValueError, "at least 1, got 0"),
     (KNN, {"query_lengths": [1, 2, 3]}, ValueError, r"\(2,\).*got \(3,\)"),
     (GATHER, {"indices": ones(2, 6)}, TypeError, "integers.*float32"),
     (GATHER, {"indices": [0, 1, 2]}, ValueError, r"\(2, \.\.\.\).*got \(3,\)"),

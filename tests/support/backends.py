@@ -53,6 +53,7 @@ class Backend:
     """
 
     index = "int64"
+    widens_integers = True  # to float64, where float32 would round them
 
     def __init__(self, traits, mode="auto"):
         self.traits, self.mode = {"sized", *traits.split()}, mode

@@ -8,6 +8,8 @@ The device keeps its data in hidden CPU tensors. Like a real one it refuses NumP
 the host. Like Apple's it has no float64, until the test itself uploads some.
 """
 
+import traceback
+
 import torch
 from backends import BACKENDS, Torch
 from torch.utils._pytree import tree_map_only
@@ -64,7 +66,10 @@ class OnDevice(torch.Tensor):
 
 
 def _hide(tensor):
-    assert tensor.dtype != torch.float64 or OnDevice.has_float64, "the device has no float64"
+    if tensor.dtype == torch.float64 and not OnDevice.has_float64:
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+        assert not any(name.startswith("pointbox") for name in modules), "the device has no float64"
+        OnDevice.has_float64 = True
     return OnDevice(tensor)
 
 
@@ -76,11 +81,22 @@ _LIBRARY = torch.library.Library("aten", "IMPL")
 for _function in (aten.empty.memory_format, aten.empty_strided.default, aten.arange.start_step):
     _LIBRARY.impl(_function, _factory(_function), "PrivateUse1")
 
+
+def _copy_from(source, target, non_blocking=False):
+    """``torch.tensor`` uploads past the subclass."""
+    target.hidden.copy_(source)
+    return target
+
+
+_LIBRARY.impl(aten._copy_from.default, _copy_from, "PrivateUse1")
+
 # A real device's tensors are plain ones, and only the simulation needs a subclass.
 autograd.PLAIN_TENSORS |= {OnDevice}
 
 
 class Simulated(Torch):
+    widens_integers = False
+
     def prepare(self):
         super().prepare()
         OnDevice.has_float64 = False
