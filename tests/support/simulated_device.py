@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from pointbox._frameworks.torch import autograd
+from pointbox.nn import state
 
 _setup_privateuseone_for_python_backend("mlu")
 aten = torch.ops.aten
@@ -92,6 +93,7 @@ _LIBRARY.impl(aten._copy_from.default, _copy_from, "PrivateUse1")
 
 # A real device's tensors are plain ones, and only the simulation needs a subclass.
 autograd.PLAIN_TENSORS |= {OnDevice}
+state.PLAIN_TENSORS |= {OnDevice}
 
 
 class Simulated(Torch):
