@@ -100,7 +100,7 @@ def _own_block(conv: Any, norm: nn.Module, relu: nn.Module | None = None) -> nn.
     else:
         layer = pointbox.nn.Conv(*sizes, stride=conv.stride, padding=conv.padding, bias=False)
     layer.weight.data = (
-        weight.reshape(sizes[:2]).T.reshape(weight.shape) if conv.conv1x1 else weight
+        weight.reshape(sizes[:2]).T.contiguous().view(weight.shape) if conv.conv1x1 else weight
     )
     return pointbox.nn.ConvBlock(layer, norm, relu)
 

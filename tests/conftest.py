@@ -60,6 +60,8 @@ def _no_earlier_plans():
     """A plan from another test would go round whatever this one patches."""
     if plans := sys.modules.get("pointbox._frameworks.torch.replay.calls"):
         plans.forget()
+    if prepared := sys.modules.get("pointbox.nn._prepared"):
+        prepared._PREPARED.clear()
 
 
 @pytest.fixture(autouse=True, scope="session")

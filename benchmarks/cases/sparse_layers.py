@@ -1,7 +1,7 @@
 """One submanifold layer in float16 with its map at hand, beside spconv and FlexGEMM."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -42,20 +42,22 @@ def _on_flex_gemm(grid: Grid, weight: Array, bias: Array | None) -> Layer:
 def _with_99_kb(work: Work) -> Work:
     """The work with the tiles of a card that has 99 KB of shared memory, as most have."""
     from pointbox._ops.sparse_conv import gpu
+    from pointbox.nn import _prepared
 
-    whole, card = gpu._layer, gpu.tiles.card(0)._replace(shared_memory=101_376)
-
-    @cache
-    def limited(*arguments: Any) -> Any:
-        with mock.patch.object(gpu.tiles, "card", return_value=card):
-            return whole.__wrapped__(*arguments)
+    card = gpu.tiles.card(0)._replace(shared_memory=101_376)
+    with (
+        mock.patch.object(gpu.tiles, "card", return_value=card),
+        mock.patch.object(gpu.convolution, "convolution_of", gpu.convolution.Convolution),
+        mock.patch.object(_prepared, "_PREPARED", {}) as limited,
+    ):
+        work()
 
     def run() -> Any:
-        gpu._layer = limited
+        whole, _prepared._PREPARED = _prepared._PREPARED, limited
         try:
             return work()
         finally:
-            gpu._layer = whole
+            _prepared._PREPARED = whole
 
     return run
 

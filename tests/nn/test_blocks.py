@@ -129,3 +129,38 @@ def test_the_flop_counter_counts_the_pairs():
         with FlopCounterMode(display=False) as counter:
             nn.SubmanifoldConv(4, 4, 3, groups=groups, ndim=1)(x).features.sum().backward()
         assert counter.get_total_flops() == 3 * 2 * 4 * (4 * 4 // groups)
+
+
+@torch.no_grad()
+def test_a_repeated_call_sees_every_change_to_its_tensors(device):
+    unit, x = block(nn.SubmanifoldConv(4, 4, 3)).to(device).eval(), tensor(device)
+    changes = [
+        lambda: unit.conv.weight.mul_(2),
+        lambda: setattr(unit.norm, "eps", 0.5),
+        lambda: setattr(unit.norm, "running_mean", torch.randn(8, device=device)[::2]),
+        lambda: setattr(
+            unit.conv.weight, "data", torch.randn(433, device=device)[1:].view(4, 3, 3, 3, 4)
+        ),
+        lambda: setattr(unit.conv, "bias", None),
+        unit.train,
+    ]
+    for change in changes:
+        for other in (x, x, tensor(device, 1), tensor(device, 90)):
+            assert_close(unit(other, other).features, unfused(unit, other, other).features)
+        change()
+    unit.eval()(x)
+    with pytest.raises(ValueError, match="a row for each of the 60"):
+        functional.conv_features(
+            x.features[:9],
+            unit.conv.weight,
+            None,
+            x.coordinates.kernel_map(3),
+            1,
+            unit.norm,
+            None,
+            True,
+        )
+    with pytest.raises(ValueError, match="4 input channels"):
+        unit(tensor(device, channels=5))
+    with torch.enable_grad():
+        assert unit(x).features.requires_grad

@@ -235,7 +235,11 @@ def test_pooling_through_tiles(triton_ops, monkeypatch):
 
 @pytest.mark.parametrize("options", [{"mode": "submanifold"}, {"stride": 2, "padding": 1}])
 def test_kernel_maps_in_several_levels_and_blocks(triton_ops, monkeypatch, options):
+    from pointbox._ops.kernel_maps import gpu
+
     monkeypatch.setattr("pointbox._primitives.gpu.ranks._ROOT", 4)
+    for plan in ("_plan_link", "_plan_reach"):  # these keep the number of levels
+        monkeypatch.setattr(gpu, plan, getattr(gpu, plan).__wrapped__)
     cells = np.random.default_rng(0).integers(0, [1, 5, 12, 12], (300, 4))
     cells += [0, 9, 500, 20]
     wanted = pointbox.kernel_map(cells, (40, 600, 50), 3, **options)
@@ -256,19 +260,21 @@ def test_convolution_with_ordered_rows_split_sums_and_listed_pairs(
     from pointbox import nn
     from pointbox._ops.sparse_conv import gpu
 
-    monkeypatch.setattr(gpu.tables, "order_pays", lambda *_: True)
+    monkeypatch.setattr(gpu.tables, "rows_to_order", lambda *_: 0)
     monkeypatch.setattr(gpu.tables, "_SEGMENT_BITS", 7)
     monkeypatch.setattr(gpu.tiles, "card", lambda device: gpu.tiles.Card(0, 230_000))
-    for name, value in {"_LONG_TILE": 0, "_LEAST_SHARE": 50, "_LEAST_STEPS": 2}.items():
-        monkeypatch.setattr(gpu, name, value)
-    monkeypatch.setattr(gpu, "processors", lambda _: 7)
-    monkeypatch.setattr(gpu, "_layer", gpu._layer.__wrapped__)
+    for name, value in {"_LONG_TILE": 0, "_LEAST_STEPS": 2, "processors": lambda _: 7}.items():
+        monkeypatch.setattr(gpu.convolution, name, value)
+    monkeypatch.setattr(gpu, "_LEAST_SHARE", 50)
+    monkeypatch.setattr(gpu, "convolution_of", gpu.convolution.Convolution)
     monkeypatch.setattr(gpu.tiles, "for_weight_gradient", gpu.tiles.for_weight_gradient.__wrapped__)
     torch.manual_seed(0)
     cells, dtype = (torch.rand(1, 20, 20) < 0.4).nonzero(), getattr(torch, dtype)
     conv = nn.Conv(*channels, (2, 3), stride=stride, padding=(0, 1), ndim=2)
     block = nn.ConvBlock(conv, nn.BatchNorm(channels[1]), nn.ReLU()).eval().to(dtype)
     features = torch.randn(len(cells), channels[0], dtype=dtype)
+    if stride == 2:  # as libraries that store the taps first give it
+        conv.weight.data = conv.weight.data.movedim(0, -1).contiguous().movedim(-1, 0)
 
     def results(device):
         x = nn.SparseTensor(features.to(device).requires_grad_(), nn.Coordinates(cells.to(device)))

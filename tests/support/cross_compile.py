@@ -255,7 +255,7 @@ def sparse(given):
     pointbox.sparse_max_pool(x.features, halved).sum().backward()
     block = nn.ConvBlock(nn.SubmanifoldConv(128, 128, 3), nn.BatchNorm(128), nn.ReLU())
     depthwise = nn.SubmanifoldConv(128, 128, 3, groups=128)
-    with mock.patch("pointbox._ops.sparse_conv.gpu.tables.order_pays", return_value=True):
+    with mock.patch("pointbox._ops.sparse_conv.gpu.tables.rows_to_order", return_value=0):
         depthwise.to(x.features)(block.to(x.features)(x, x)).features.sum().backward()
     if not exact:
         nn.SubmanifoldConv(128, 96, 3).half()(x.to(torch.float16)).features.sum().backward()

@@ -29,16 +29,13 @@ def sparse_blocks():
         SparseResBlock3d(8, 4, 16, downsample=True),
         SparseResBlock3d(16, 4, 8, upsample=True),
     ]
-    layers = [
-        sparse.SparseConv3d(8, 8, 3, stride=2, padding=1, indice_key="down"),
-        sparse.SparseInverseConv3d(8, 8, 3, stride=2, indice_key="down"),
-    ]
-    network = torch.nn.ModuleList([*layers, *blocks]).to(DEVICE)
-    cells = (torch.rand(1, 16, 16, 16) < 0.2).nonzero().int().to(DEVICE)
-    features, times = torch.randn(len(cells), 8).to(DEVICE), torch.randn(1, 4).to(DEVICE)
+    stem = sparse.SparseConv3d(8, 8, 3, indice_key="res_16")
+    network = torch.nn.ModuleList([stem, *blocks]).to(DEVICE)
+    cells = (torch.rand(2, 16, 16, 16) < 0.2).nonzero().int().to(DEVICE)
+    features, times = torch.randn(len(cells), 8).to(DEVICE), torch.randn(2, 4).to(DEVICE)
 
     def loss():
-        x = layers[1](layers[0](sparse.SparseTensor(features, cells)))
+        x = stem(stem(sparse.SparseTensor(features, cells)))
         for block in blocks:
             x = block(x, times)
         assert torch.equal(x.coords, cells)

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._ops.kernel_maps.window import regular_shape
+from .._ops.kernel_maps.window import Sizes
 from ._rows import conv_features
 from .coordinates import Coordinates
 from .fusion import is_norm, is_relu
-from .geometry import Bounds, Kernel
-from .state import is_readable
+from .geometry import Kernel, dense_shape
+from .state import is_readable, memoized
 from .tensor import SparseTensor
 
 Step = Callable[[Any], Any] | None
@@ -36,22 +36,25 @@ def target_of(
 ) -> Coordinates:
     """The output's cells: the `target`, checked, or else all that the kernel reaches."""
     if target is None:
-        make = source.generate if transposed else source.downsample
-        size, stride, padding, dilation = kernel
-        return make(size, stride, padding=padding, dilation=dilation, max_cells=max_cells)
+        more, shape = (0,) * source.ndim if transposed else None, source.shape
+        new_shape = None if shape is None else dense_shape(shape, kernel, more)
+        return source.reach(kernel, transposed, new_shape, max_cells, False)
     given = source.matching(target)
     fine, coarse = (given.shape, source.shape) if transposed else (source.shape, given.shape)
-    if fine is not None and coarse is not None:
-        floored = Bounds.of_grid(fine).coarser(
-            Kernel.of(len(fine), kernel.stride, kernel.stride, 0, 1)
+    if fine is not None and coarse is not None and coarse not in _coarse_shapes(fine, kernel):
+        raise ValueError(
+            f"`target` has a grid of {given.shape}, which a kernel of size {kernel.size}, stride "
+            f"{kernel.stride} and padding {kernel.padding} does not link with the input's grid of "
+            f"{source.shape}."
         )
-        if coarse != regular_shape(fine, *kernel) and coarse != floored.high:
-            raise ValueError(
-                f"`target` has a grid of {given.shape}, which a kernel of size {kernel.size}, "
-                f"stride {kernel.stride} and padding {kernel.padding} does not link with the "
-                f"input's grid of {source.shape}."
-            )
     return given
+
+
+@memoized
+def _coarse_shapes(shape: Sizes, kernel: Kernel) -> tuple[Sizes, Sizes]:
+    """That of a dense layer, and that of floored cells."""
+    floored = [-(-size // step) for size, step in zip(shape, kernel.stride, strict=True)]
+    return dense_shape(shape, kernel), tuple(floored)
 
 
 def convolve(
@@ -68,8 +71,7 @@ def convolve(
 ) -> SparseTensor:
     """`functional.conv`, for a checked kernel and target."""
     source = x.coordinates
-    keeps = target is source and groups == 1 and max(kernel.size) == 1 and kernel.is_centred()
-    kernel_map = None if keeps and not source.padded else source.link(kernel, target, transposed)
+    kernel_map = source.link(kernel, target, transposed)
     if norm is not None and not is_norm(norm):
         features = conv_features(x.features, weight, bias, kernel_map, groups)
         return finish(on(target, features, source), norm, residual, activation)
@@ -83,7 +85,8 @@ def convolve(
 def on(target: Coordinates, features: Tensor, source: Coordinates) -> SparseTensor:
     """A layer's result, which needs no checks. It carries the source's overflow on."""
     result = object.__new__(SparseTensor)
-    result.features, result.coordinates = features, target.after(source)
+    result.features = features
+    result.coordinates = target if source.overflow is None else target.after(source)
     return result
 
 
@@ -118,7 +121,7 @@ def features_at(coordinates: Coordinates, x: Any, name: str) -> Tensor:
     """The features of a tensor that must have these cells, in this order."""
     if not isinstance(x, SparseTensor):
         raise TypeError(f"`{name}` must be a SparseTensor, got {type(x).__name__}.")
-    if not has_cells(x, coordinates):
+    if x.coordinates is not coordinates and not has_cells(x, coordinates):
         raise ValueError(
             f"`{name}` has {len(x.coordinates)} cells, which are not the {len(coordinates)} that "
             f"it is combined with. Give the layer that makes one the other as its `target`."

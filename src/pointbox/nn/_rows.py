@@ -16,10 +16,11 @@ from .._ops.sparse_conv.spec import (
     convolve_rows_weight_backward,
 )
 from .._ops.sparse_pool.spec import pool_rows
+from . import _prepared
 from .capacities import spoil
 from .maps import KernelMap
 from .norm import check_norm, normalize
-from .state import needs_gradient
+from .state import is_compiling, needs_gradient
 
 _NO_NORM = (None, None, None, None, None, 0.0, False)
 
@@ -46,33 +47,75 @@ def conv_features(
         residual: ``(M, Cout)``.
         relu: Whether a ReLU comes last.
     """
-    features = _checked(features, weight, bias, kernel_map, groups)
+    vectors = _prepared.vectors_of(bias, norm)
+    kind = () if features.is_cuda else (features.device.type,)  # naming it takes microseconds
+    if autocast := torch.is_autocast_enabled(*kind) and features.dtype != torch.float64:
+        features = features.to(torch.get_autocast_dtype(features.device.type))
+    if norm is None:
+        fusable, epsilon = residual is None and not relu, 0.0
+    else:
+        fusable, epsilon = not norm.training and vectors[1] is not None, float(norm.eps)
+    eager = (
+        not kind and kernel_map is not None and kernel_map.overflow is None and not is_compiling()
+    )
+    if fusable and eager:
+        layer = (features, weight, kernel_map, groups, vectors, residual)
+        if (result := _prepared.attempt(*layer, epsilon, relu)) is not None:
+            return result
+
+    _check_layer(features, weight, bias, kernel_map, groups, autocast)
     if residual is not None:
         rows = features.shape[0] if kernel_map is None else kernel_map.table.shape[1]
         _check_residual(residual, rows, weight)
+        fusable = fusable and residual.dtype == features.dtype
+    depthwise = groups > 1 and weight.shape[0] == groups and weight.shape[-1] == 1
     if kernel_map is None:
         result = torch.nn.functional.linear(features, weight.flatten(1), bias)
+    elif fusable and not depthwise and not needs_gradient(features, weight, residual, *vectors):
+        if norm is not None:
+            check_norm(norm, weight.shape[0], features)
+        if eager:
+            _prepared.prepare(features, weight, kernel_map, groups, vectors, residual, relu)
+        return _fused(features, weight, kernel_map, vectors, residual, epsilon, relu)
     else:
-        table, mirrored = kernel_map.table, kernel_map.input_cells is None
-        if groups > 1 and weight.shape[0] == groups and weight.shape[-1] == 1:
-            result = run(convolve_channels, features, weight, table, bias, mirrored, False)[0]
-        elif norm is not None and (terms := _evaluated(norm, features, weight, bias, residual)):
-            if kernel_map.overflow is not None:  # cheaper than the features
-                zeros = weight.new_zeros(weight.shape[0]) if bias is None else bias
-                bias = spoil(zeros, kernel_map.overflow)
-            derived = kernel_map.derived_for(features, weight, False)
-            tail = (*terms, residual, float(norm.eps), relu, *derived)
-            return run(convolve_rows, features, weight, table, bias, mirrored, *tail)[0]
-        else:
-            trains = torch.is_grad_enabled() and (weight.requires_grad or features.requires_grad)
-            tail = (*_NO_NORM, *kernel_map.derived_for(features, weight, trains))
-            (result,) = run(convolve_rows, features, weight, table, bias, mirrored, *tail)
-        result = spoil(result, kernel_map.overflow)
+        result = _unfused(features, weight, bias, kernel_map, depthwise)
     if norm is not None:
         cells = kernel_map.cells if kernel_map is not None and kernel_map.padded else None
         return normalize(result, norm, residual, relu, cells)
     result = result if residual is None else result + residual
     return result.relu() if relu else result
+
+
+def _fused(
+    features: Tensor,
+    weight: Tensor,
+    kernel_map: KernelMap,
+    vectors: tuple[Tensor | None, ...],
+    residual: Tensor | None,
+    epsilon: float,
+    relu: bool,
+) -> Tensor:
+    bias, *statistics = vectors
+    if kernel_map.overflow is not None:  # cheaper than the features
+        bias = spoil(
+            weight.new_zeros(weight.shape[0]) if bias is None else bias, kernel_map.overflow
+        )
+    layer = (features, weight, kernel_map.table, bias, kernel_map.input_cells is None)
+    derived = kernel_map.derived_for(features, weight, False)
+    return run(convolve_rows, *layer, *statistics, residual, epsilon, relu, *derived)[0]
+
+
+def _unfused(
+    features: Tensor, weight: Tensor, bias: Tensor | None, kernel_map: KernelMap, depthwise: bool
+) -> Tensor:
+    layer = (features, weight, kernel_map.table, bias, kernel_map.input_cells is None)
+    if depthwise:
+        result = run(convolve_channels, *layer, False)[0]
+    else:
+        trains = torch.is_grad_enabled() and weight.requires_grad
+        derived = kernel_map.derived_for(features, weight, trains)
+        (result,) = run(convolve_rows, *layer, *_NO_NORM, *derived)
+    return spoil(result, kernel_map.overflow)
 
 
 def conv_gradients(
@@ -104,24 +147,14 @@ def pool_features(features: Tensor, kernel_map: KernelMap, reduce: str) -> Tenso
     return spoil(result, kernel_map.overflow)
 
 
-def _evaluated(
-    norm: Any, features: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None
-) -> tuple[Tensor | None, ...]:
-    """The norm's four vectors, if the convolution's own kernel can apply them."""
-    if norm.training or (residual is not None and residual.dtype != features.dtype):
-        return ()
-    mean, gain, shift = norm.running_mean, norm.weight, norm.bias
-    if mean is None or needs_gradient(features, weight, bias, residual, gain, shift):
-        return ()
-    if mean.shape[0] != weight.shape[0] or mean.device != features.device:
-        check_norm(norm, weight.shape[0], features)
-    return mean, norm.running_var, gain, shift
-
-
-def _checked(
-    features: Tensor, weight: Tensor, bias: Tensor | None, kernel_map: KernelMap | None, groups: int
-) -> Tensor:
-    """The features in the type to compute in."""
+def _check_layer(
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    kernel_map: KernelMap | None,
+    groups: int,
+    autocast: bool,
+) -> None:
     shape, device = weight.shape, weight.device
     if features.ndim != 2 or features.shape[1] != shape[-1] * groups or shape[0] % groups:
         raise ValueError(
@@ -142,15 +175,11 @@ def _checked(
                 f"`weight` must have shape (Cout, *{kernel_map.kernel_size}, Cin), and fewer than "
                 f"2^31 elements. Got {tuple(shape)}."
             )
-    kind = () if features.is_cuda else (device.type,)  # naming it takes microseconds
-    if torch.is_autocast_enabled(*kind) and features.dtype != torch.float64:
-        return features.to(torch.get_autocast_dtype(device.type))
-    if features.dtype != weight.dtype:
+    if not autocast and features.dtype != weight.dtype:
         raise TypeError(
             f"`features` must be {weight.dtype} like the layer, got {features.dtype}. Convert one "
             f"of them, or use torch.autocast."
         )
-    return features
 
 
 def _check_rows(features: Tensor, kernel_map: KernelMap) -> None:

@@ -55,16 +55,20 @@ class ConvBlock(torch.nn.Module):
         activation: torch.nn.Module | None = None,
     ) -> None:
         super().__init__()
-        self.conv, self.norm, self.activation = conv, norm, activation
+        for name, module in {"conv": conv, "norm": norm, "activation": activation}.items():
+            if not isinstance(module, torch.nn.Module | None):
+                raise TypeError(f"`{name}` must be a module or None, got {type(module).__name__}.")
+            self.add_module(name, module)
 
     def forward(
         self, x: SparseTensor, residual: SparseTensor | None = None, target: Target = None
     ) -> SparseTensor:
-        conv: Any = self.conv
+        children: Any = self._modules  # quicker than attributes
+        conv, norm, activation = children["conv"], children["norm"], children["activation"]
         if is_plain(conv, _CONVOLUTIONS):
-            return conv.convolve(x, target, self.norm, residual, self.activation)  # type: ignore[no-any-return]
+            return conv.convolve(x, target, norm, residual, activation)  # type: ignore[no-any-return]
         x = apply(conv, x) if target is None else conv(x, target=target)
-        return finish(x, self.norm, residual, self.activation)
+        return finish(x, norm, residual, activation)
 
 
 class ResidualBlock(torch.nn.Module):

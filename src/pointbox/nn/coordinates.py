@@ -9,12 +9,12 @@ from torch import Tensor
 from .._core import checks
 from .._core.call import trimmed
 from .._ops.kernel_maps import spec
-from .._ops.kernel_maps.window import Sizes, regular_shape, transposed_shape
+from .._ops.kernel_maps.window import Sizes
 from . import _screening
 from .capacities import either
-from .geometry import Bounds, Kernel, PerAxis, window_between
+from .geometry import Bounds, Kernel, PerAxis, dense_shape, window_between
 from .maps import KernelMap
-from .state import is_capturing, is_readable, run_to_keep
+from .state import is_capturing, is_readable, keeping, run_to_keep
 
 _UNKNOWN_BATCH = 256  # the most samples, where their number is neither given nor measured
 
@@ -76,7 +76,7 @@ class Coordinates:
             self.bounds = measured if self.shape is None else Bounds.of_grid(self.shape)
             if self.shape is not None:
                 _screening.check_grid(cells, measured, self._batch_size, self.shape)
-            with torch.inference_mode(False):
+            with keeping():
                 self.cells = cells.to(torch.int32, copy=True, memory_format=torch.contiguous_format)
         else:
             self._screen(cells, given, strict=wait and not is_capturing(cells))
@@ -144,7 +144,7 @@ class Coordinates:
             kernel = Kernel.of(self.ndim, kernel.stride, kernel.stride, 0, 1)
         if shape is None and self.shape is not None:
             floored = Bounds.of_grid(self.shape).coarser(kernel).high
-            shape = floored if floor else regular_shape(self.shape, *kernel)
+            shape = floored if floor else dense_shape(self.shape, kernel)
         return self.reach(kernel, False, shape, max_cells, mixed)
 
     def generate(
@@ -166,7 +166,7 @@ class Coordinates:
         kernel = Kernel.of(self.ndim, kernel_size, stride, padding, dilation)
         if shape is None and self.shape is not None:
             more = spec.per_axis("output_padding", output_padding, self.ndim, 0)
-            shape = transposed_shape(self.shape, *kernel, more)
+            shape = dense_shape(self.shape, kernel, more)
         return self.reach(kernel, True, shape, max_cells, mixed)
 
     def reach(
@@ -238,6 +238,12 @@ class Coordinates:
         known = self._maps.get((kernel, transposed, same))
         if known is not None and known.cells is target.cells:
             return known
+        if same and max(kernel.size) == 1 and kernel.is_centred() and not self.padded:
+            with keeping():
+                rows = torch.arange(
+                    self.cells.shape[0], dtype=torch.int32, device=self.cells.device
+                )[None]
+            return self._keep_map(kernel, target, transposed, rows)
         forward = target._maps.get((kernel, False, False)) if transposed else None
         if transposed and same:
             forward = self.link(kernel, self)

@@ -36,11 +36,11 @@ def is_watched(module: torch.nn.Module) -> bool:
         or module._forward_pre_hooks
         or module._backward_hooks
         or module._backward_pre_hooks
+        or "forward" in module.__dict__
         or base._global_forward_hooks
         or base._global_forward_pre_hooks
         or base._global_backward_hooks
         or base._global_backward_pre_hooks
-        or "forward" in module.__dict__
     )
 
 

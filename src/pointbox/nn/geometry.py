@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._ops.kernel_maps.spec import per_axis as per_axis
-from .._ops.kernel_maps.window import Sizes, Window
+from .._ops.kernel_maps.window import Sizes, Window, regular_shape, transposed_shape
+from .state import memoized
 
 PerAxis = int | Sequence[int]
 """One number, or one for each axis."""
@@ -35,6 +36,7 @@ class Kernel(NamedTuple):
         stride, padding = per_axis("stride", stride, ndim, 1), per_axis("padding", padding, ndim, 0)
         return cls(size, stride, padding, dilation)
 
+    @memoized
     def is_centred(self) -> bool:
         return all(s == 1 and 2 * p == d * (k - 1) for k, s, p, d in zip(*self, strict=True))
 
@@ -73,6 +75,15 @@ class Bounds(NamedTuple):
         return Bounds(tuple(low), tuple(high))
 
 
+@memoized
+def dense_shape(shape: Sizes, kernel: Kernel, output_padding: Sizes | None = None) -> Sizes:
+    """The grid of a dense convolution's result, or with `output_padding` a transposed one's."""
+    if output_padding is None:
+        return regular_shape(shape, *kernel)
+    return transposed_shape(shape, *kernel, output_padding)
+
+
+@memoized
 def window_between(
     inputs: Bounds, outputs: Bounds, kernel: Kernel, batch_size: int, transposed: bool, fixed: bool
 ) -> Window:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .._frameworks.torch.adapter import backend_of
 from .._ops.kernel_maps.spec import reverse_table
-from .state import is_eager, run_to_keep
+from .state import is_eager, keeping, run_to_keep
 
 
 class KernelMap:
@@ -50,6 +50,13 @@ class KernelMap:
         """``(K, N)``: the output row that reads each input row under each tap, or -1."""
         return run_to_keep(reverse_table, self.table, self.inputs)[0]
 
+    def ordered_table(self) -> Tensor:
+        """On a GPU: the table with like columns together, and below each its place."""
+        if self._ordered is None:
+            with keeping():
+                self._ordered = _tables().order_rows(self.table, self.kernel_size)
+        return self._ordered
+
     def derived_for(
         self, features: Tensor, weight: Tensor, trains: bool
     ) -> tuple[Tensor | None, Tensor | None]:
@@ -57,10 +64,8 @@ class KernelMap:
         if not (features.is_cuda and is_eager() and backend_of(features) == "gpu"):
             return None, None
         tables, ordered, pairs = _tables(), None, None
-        if tables.order_pays(features, weight, self.table, tables.KEPT):
-            if self._ordered is None or (trains and self._ordered.is_inference()):
-                self._ordered = tables.order_rows(self.table, self.kernel_size)
-            ordered = self._ordered
+        if self.table.shape[1] >= tables.rows_to_order(features, weight, tables.KEPT):
+            ordered = self.ordered_table()
         if trains and tables.pairs_pay(features, weight):
             if self._pairs is None:
                 self._pairs = tables.list_pairs(self.table)

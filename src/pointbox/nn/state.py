@@ -1,7 +1,9 @@
 """What PyTorch is doing around a call, as far as sparse layers must know."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache, wraps
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -10,7 +12,20 @@ from .._core.operator import Operator
 from .._frameworks.torch.adapter import run
 from .._frameworks.torch.state import PLAIN_TENSORS, is_traced, is_transformed
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
 is_compiling = torch.compiler.is_compiling
+
+
+def memoized(function: _Function) -> _Function:
+    """A decorator for arithmetic on sizes, which a layer would otherwise repeat on every call."""
+    cached = lru_cache(1024)(function)
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        return function(*arguments) if is_compiling() else cached(*arguments)
+
+    return cast(_Function, call)
 
 
 def is_capturing(tensor: Tensor) -> bool:
@@ -39,9 +54,13 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
     return not is_compiling() and is_transformed()
 
 
-def run_to_keep(operator: Operator, *arguments: Any) -> Sequence[Tensor]:
-    """Results for a cache, which a later training step must be able to save."""
+def keeping() -> AbstractContextManager[Any]:
+    """A block that makes tensors for a cache, which a later training step must be able to save."""
     if is_compiling() or not torch.is_inference_mode_enabled():
-        return run(operator, *arguments)
-    with torch.inference_mode(False):
+        return nullcontext()
+    return torch.inference_mode(False)
+
+
+def run_to_keep(operator: Operator, *arguments: Any) -> Sequence[Tensor]:
+    with keeping():
         return run(operator, *arguments)

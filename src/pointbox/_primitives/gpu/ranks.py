@@ -36,12 +36,12 @@ class Layout(NamedTuple):
 
 def lay_out(limit: int, most: int) -> Layout:
     """A set for at most `most` keys below `limit`."""
-    words, levels = ceil_div(limit, 32), 1
-    deep = ceil_div(min(most, words), _BLOCK.value)
+    words, levels, block = ceil_div(limit, 32), 1, _BLOCK.value
+    deep = ceil_div(min(most, words), block)
     while words > _ROOT:
         words, levels = ceil_div(words, 32), levels + 1
-    root = ceil_div(words, _BLOCK.value)
-    return Layout((root + (levels - 1) * deep) * (_BLOCK.value + 1), root, deep, levels)
+    root = ceil_div(words, block)
+    return Layout((root + (levels - 1) * deep) * (block + 1), root, deep, levels)
 
 
 @triton.jit

@@ -47,8 +47,11 @@ class Kernel:
         """The decorator for a kernel with wide loads, whose first `count` tensors are `aligned`."""
         return partial(cls, aligned=count)
 
-    def __call__(self, programs: int, *arguments: Any, **options: Any) -> None:
-        """Launch. `options` are Triton's, such as ``num_warps``: the same ones every time."""
+    def __call__(self, programs: int, *arguments: Any, **options: Any) -> _Compiled | None:
+        """Launch. `options` are Triton's, such as ``num_warps``: the same ones every time.
+
+        Gives the compiled kernel, if it serves all tensors of these types.
+        """
         device, tensors = arguments[0].get_device(), arguments[: self._tensors]
         scalars, constants = arguments[self._tensors :], arguments[self._variables :]
         types = [None if tensor is None else tensor.dtype for tensor in tensors]
@@ -64,6 +67,7 @@ class Kernel:
             self._compiled[key] = compiled
         if recorder := RECORDER.get():
             recorder.add_launch(compiled, programs, tensors, scalars)
+        return None if self._ranged else compiled
 
     def _launch_through_triton(
         self, programs: int, arguments: tuple[Any, ...], options: dict[str, Any]
@@ -76,6 +80,31 @@ class Kernel:
             return None
         handles = (kernel.function, kernel.packed_metadata, None, None, None)  # and no hooks
         return _unwrapped(_Compiled(kernel.run, handles), len(arguments))
+
+
+class Launcher:
+    """A kernel with its constants and options, which spares each launch the look-up.
+
+    Its tensors must be on one device, and have the same types on every call.
+    """
+
+    def __init__(self, kernel: Kernel, *constants: Any, **options: Any) -> None:
+        self._kernel, self._constants, self._options = kernel, constants, options
+        self._compiled: _Compiled | None = None
+        self._device = -1
+
+    def __call__(self, programs: int, tensors: tuple[Any, ...], *scalars: Any) -> None:
+        if self._compiled and self._device == current_device() and not RECORDER.get():
+            launch, handles = self._compiled
+            addresses = [None if tensor is None else tensor.data_ptr() for tensor in tensors]
+            stream = current_stream(self._device)
+            launch(programs, 1, 1, stream, *handles, *addresses, *scalars, *self._constants)
+        else:
+            self._device, arguments = (
+                tensors[0].get_device(),
+                (*tensors, *scalars, *self._constants),
+            )
+            self._compiled = self._kernel(programs, *arguments, **self._options)
 
 
 def _unwrapped(compiled: _Compiled, count: int) -> _Compiled:

@@ -21,7 +21,7 @@ _FORWARD = SparseConvolution.forward
 # Each computes relu(norm(conv2(relu(norm(conv1(x))))) + downsample(x)). The names are the norms'.
 _BLOCKS = {
     "7d44a3d1c4145a44": ("bn1", "bn2"),  # OpenPCDet: VoxelResBackBone8x, PillarNet and VoxelNeXt
-    "7237dbd3627b58ec": ("bn1", "bn2"),  # OpenPCDet: focal convolution
+    "d554aad61d1d6e8a": ("bn1", "bn2"),  # OpenPCDet: focal convolution
     "b7db4463171ad09d": ("bn1", "bn2"),  # OpenPCDet: UNetV2
     "01a1d6af9a7570d3": ("norm1", "norm2"),  # mmdetection3d: SparseBasicBlock
 }
@@ -54,7 +54,7 @@ def run_residual(block: Any, x: Any) -> SparseConvTensor | None:
 
 @lru_cache(256)
 def _norms_of(forward: Any, helper: Any) -> tuple[str, str] | None:
-    return _BLOCKS.get(fingerprint(forward, helper))
+    return _BLOCKS.get(fingerprint(forward) if helper is None else fingerprint(forward, helper))
 
 
 def fingerprint(*functions: Any) -> str:

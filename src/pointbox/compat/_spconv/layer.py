@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pointbox.nn.geometry import Kernel
+from pointbox.nn.state import memoized
 
 from .._shared import checks
 from .rules import IndiceData
@@ -139,15 +140,20 @@ class WindowLayer(SparseModule):
 
     def _kernel(self) -> Kernel:
         if self.subm:
-            return Kernel.of(self.ndim, self.kernel_size, 1, "same", self.dilation)
-        return Kernel(*map(tuple, (self.kernel_size, self.stride, self.padding, self.dilation)))
+            return _centred(tuple(self.kernel_size), tuple(self.dilation))
+        size, stride = tuple(self.kernel_size), tuple(self.stride)
+        return Kernel(size, stride, tuple(self.padding), tuple(self.dilation))
 
     def _new_rules(self, x: SparseConvTensor) -> IndiceData:
         max_cells, kernel = None if self.training else self.max_cells, self._kernel()
         source = target = coordinates_of(x, wait=max_cells is None)
         new_shape = shape = [*map(int, x.spatial_shape)]
         if not self.subm:
-            new_shape, grown = self._new_shape(shape), self._new_shape(source.shape)
+            more = tuple(self.output_padding) if self.transposed else None
+            new_shape, grown = (
+                [*_new_shape(tuple(shape), kernel, more)],
+                _new_shape(source.shape, kernel, more),
+            )
             mixed = self.mixes and _uses_hash_table()
             target = source.reach(kernel, self.transposed, grown, max_cells, mixed)
         if torch.compiler.is_compiling() and (not self.subm or torch.onnx.is_in_onnx_export()):
@@ -155,12 +161,6 @@ class WindowLayer(SparseModule):
         kernel_map = source.link(kernel, target, self.transposed)
         shapes = (shape, new_shape)
         return IndiceData(kernel_map, kernel, source, target, shapes, self.transposed, self.algo)
-
-    def _new_shape(self, shape: Any) -> list[int]:
-        steps = (self.kernel_size, self.stride, self.padding, self.dilation)
-        if self.transposed:
-            return get_deconv_output_size(shape, *steps, self.output_padding)
-        return get_conv_output_size(shape, *steps)
 
     def _check_key(self, x: SparseConvTensor, rules: IndiceData | None) -> IndiceData:
         if rules is None:
@@ -194,6 +194,20 @@ class WindowLayer(SparseModule):
         if (count := self._buffers[_VOXEL_COUNT]) is not None:
             count.clamp_(min=features.shape[0])
         return out
+
+
+@memoized
+def _centred(size: tuple[int, ...], dilation: tuple[int, ...]) -> Kernel:
+    return Kernel.of(len(size), size, 1, "same", dilation)
+
+
+@memoized
+def _new_shape(
+    shape: Any, kernel: Kernel, output_padding: tuple[int, ...] | None
+) -> tuple[int, ...]:
+    if output_padding is None:
+        return tuple(get_conv_output_size(shape, *kernel))
+    return tuple(get_deconv_output_size(shape, *kernel, output_padding))
 
 
 def _uses_hash_table() -> bool:

@@ -16,7 +16,7 @@ from ...._runtime.gpu.launches import current_device
 from ..state import is_traced, is_transformed
 from .recorder import DYNAMO_HELPERS, Plan
 
-_TensorGuards = getattr(DYNAMO_HELPERS, "TensorGuards", None)
+TensorGuards = getattr(DYNAMO_HELPERS, "TensorGuards", None)
 
 Attempt: TypeAlias = Callable[[Sequence[Any], dict[str, Any]], Any]
 """Takes a call's arguments and options. Gives its result, or None if the plan is not for it."""
@@ -24,11 +24,11 @@ Attempt: TypeAlias = Callable[[Sequence[Any], dict[str, Any]], Any]
 
 def guarded(plan: Plan, arguments: Sequence[Any], options: dict[str, Any]) -> Attempt:
     """A plan for calls like this one, which is on plain tensors and is not being traced."""
-    if _TensorGuards is None:
+    if TensorGuards is None:
         return lambda arguments, options: None
     values = {f"value{at}": value for at, value in enumerate((*arguments, *options.values()))}
     tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
-    guards = _TensorGuards(*tensors.values(), dynamic_dims_sizes=None, dynamic_dims_strides=None)
+    guards = TensorGuards(*tensors.values(), dynamic_dims_sizes=None, dynamic_dims_strides=None)
     names: dict[str, Any] = {"plan": plan, "match": guards.check, "backend": BACKEND.get}
     names |= {"is_traced": is_traced, "is_transformed": is_transformed}
     conditions = ["not is_traced()", "not is_transformed()", f"backend() == {BACKEND.get()!r}"]

@@ -7,15 +7,18 @@ import torch
 from torch import Tensor
 
 from ...._primitives.gpu.ranks import Layout, lay_out
-from ...._runtime.gpu.jit import ceil_div, power_of_two
+from ...._runtime.gpu.jit import Launcher, ceil_div, power_of_two
 from ...._runtime.gpu.phases import COUNTERS
 from .. import portable
 from ..window import MAX_AXES, Sizes, Window, windowed
 from . import kernels
 
 _CELLS, _KEYS, _FILL = kernels.CELLS.value, kernels.KEYS.value, kernels.FILL.value
+_COUNTERS = COUNTERS.value
 _WARPS = 8
 _TAPS = 4  # whose loads a thread has in flight
+_CHOICES = 8  # likewise, of the taps that may lead somewhere from an input
+_NO_SET = Layout(0, 0, 0, 0)
 _SMALL = 2**21  # a fixed grid of up to so many cells needs no set: its keys serve as ranks
 
 
@@ -67,49 +70,20 @@ def reach_and_link(
 
 @windowed
 def link_cells(new_cells: Tensor, cells: Tensor, mode: str, window: Window, table: Tensor) -> None:
-    measured, window = bool(window.origin), window.in_four_axes()
-    steps, own_tap, fan_out = _kernel_of(*window[3:7], mode != "regular")
-    if mode in ("submanifold", "lookup"):
-        indexed, shape, probes, probe_shape = cells, window.shape, new_cells, window.new_shape
-        fills, at_once = 0, min(power_of_two(fan_out), _TAPS)
-    else:
-        indexed, shape, probes, probe_shape = new_cells, window.new_shape, cells, window.shape
-        fills, at_once = ceil_div(table.numel(), _FILL), min(power_of_two(fan_out), 8)
-    (rows, width), probe_rows = indexed.shape, probes.shape[0]
+    launch, volume, direct, grids = _plan_link(window, mode, cells.shape[1], cells.get_device())
+    indexed, probes, fills = cells, new_cells, 0
+    if mode in ("regular", "transposed"):
+        indexed, probes, fills = new_cells, cells, ceil_div(table.numel(), _FILL)
+    rows, probe_rows = indexed.shape[0], probes.shape[0]
     if not rows:
         table.fill_(-1)
         return
-    volume = window.batch_size * math.prod(shape)
-    # Measured bounds change with the scan, and must not switch between two compiled kernels.
-    direct = volume <= _SMALL and not measured
-    keys, ranks = (Layout(0, 0, 0, 0), volume) if direct else (lay_out(volume, rows), rows)
-    memory = cells.new_zeros(COUNTERS.value + keys.size + ceil_div(ranks, 2), dtype=torch.int64)
+    keys, ranks = (_NO_SET, volume) if direct else (lay_out(volume, rows), rows)
+    memory = cells.new_zeros(_COUNTERS + keys.size + ranks // 2 + 1, dtype=torch.int64)
     indexing = (keys.levels + 1) * ceil_div(rows, _KEYS) + keys.blocks()
-    kernels.link(
-        indexing + fills + ceil_div(probe_rows, _CELLS),
-        table,
-        indexed.contiguous(),
-        probes.contiguous(),
-        memory,
-        rows,
-        probe_rows,
-        fills,
-        keys.size,
-        keys.root,
-        keys.deep,
-        window.batch_size,
-        *shape,
-        *probe_shape,
-        *window.origin,
-        width,
-        steps,
-        at_once,
-        mode,
-        own_tap,
-        keys.levels,
-        volume >= 2**31,
-        num_warps=_WARPS,
-    )
+    programs = indexing + fills + ceil_div(probe_rows, _CELLS)
+    arrays = (table, indexed.contiguous(), probes.contiguous(), memory)
+    launch(programs, arrays, rows, probe_rows, fills, keys.size, keys.root, keys.deep, *grids)
 
 
 def reverse_table(table: Tensor, inputs: Tensor, reverse: Tensor) -> None:
@@ -129,46 +103,51 @@ def _reach(
     count: Tensor,
     table: Tensor | None,
 ) -> None:
-    (rows, width), window = cells.shape, window.in_four_axes()
-    steps, _, fan_out = _kernel_of(*window[3:7], transposed)
-    bits = window.mixed_bits()
-    volume = window.batch_size * (1 << bits if mixed else math.prod(window.new_shape))
+    (rows, width), device = cells.shape, cells.get_device()
+    launch, volume, fan_out, grids = _plan_reach(
+        window, transposed, mixed, table is None, width, device
+    )
     keys, jobs = lay_out(volume, max(rows * fan_out, 1)), rows // _CELLS + 1
     fills = ceil_div(max(new_cells.numel(), 0 if table is None else table.numel()), _FILL)
-    kernels.reach(
-        (keys.levels + 1) * jobs + keys.blocks() + fills,
-        cells.new_zeros(COUNTERS.value + keys.size, dtype=torch.int64),
-        new_cells,
-        table,
-        cells.contiguous(),
-        count,
-        rows,
-        new_cells.shape[0],
-        jobs,
-        fills,
-        keys.root,
-        keys.deep,
-        bits,
-        window.batch_size,
-        *window.shape,
-        *window.new_shape,
-        *window.origin,
-        width,
-        steps,
-        min(power_of_two(fan_out), 8),
-        not transposed,
-        mixed,
-        keys.levels,
-        volume >= 2**31,
-        num_warps=_WARPS,
-    )
+    memory = cells.new_zeros(_COUNTERS + keys.size, dtype=torch.int64)
+    programs = (keys.levels + 1) * jobs + keys.blocks() + fills
+    arrays = (memory, new_cells, table, cells.contiguous(), count)
+    launch(programs, arrays, rows, new_cells.shape[0], jobs, fills, keys.root, keys.deep, *grids)
 
 
-@lru_cache(256)
-def _kernel_of(
-    kernel_size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, every_tap: bool
-) -> tuple[Sizes, int, int]:
-    """The kernels' ``STEPS``, the tap that leads a cell to itself, and the taps to try."""
-    window = Window(1, (), (), kernel_size, stride, padding, dilation)
-    steps: Sizes = sum(zip(kernel_size, stride, padding, dilation, strict=True), ())
-    return steps, window.own_tap(), window.fan_out(every_tap)
+@lru_cache(512)
+def _plan_link(
+    window: Window, mode: str, width: int, device: int
+) -> tuple[Launcher, int, bool, Sizes]:
+    """The launch, the number of keys, whether they serve as ranks, and the grids' arguments."""
+    measured, window = bool(window.origin), window.in_four_axes()
+    shapes, at_once = (window.shape, window.new_shape), _TAPS
+    if mode in ("regular", "transposed"):
+        shapes, at_once = shapes[::-1], _CHOICES
+    volume = window.batch_size * math.prod(shapes[0])
+    # Measured bounds change with the scan, and must not switch between two compiled kernels.
+    direct = volume <= _SMALL and not measured
+    at_once = min(power_of_two(window.fan_out(mode != "regular")), at_once)
+    levels = 0 if direct else lay_out(volume, 1).levels
+    constants = (width, _steps(window), at_once, mode, window.own_tap(), levels, volume >= 2**31)
+    launch = Launcher(kernels.link, *constants, num_warps=_WARPS)
+    return launch, volume, direct, (window.batch_size, *shapes[0], *shapes[1], *window.origin)
+
+
+@lru_cache(512)
+def _plan_reach(
+    window: Window, transposed: bool, mixed: bool, without_table: bool, width: int, device: int
+) -> tuple[Launcher, int, int, Sizes]:
+    """The launch, the number of keys, the most that a cell reaches, and the grids' arguments."""
+    window = window.in_four_axes()
+    bits, fan_out = window.mixed_bits(), window.fan_out(transposed)
+    volume = window.batch_size * (1 << bits if mixed else math.prod(window.new_shape))
+    at_once, levels = min(power_of_two(fan_out), _CHOICES), lay_out(volume, 1).levels
+    constants = (width, _steps(window), at_once, not transposed, mixed, levels, volume >= 2**31)
+    grids = (bits, window.batch_size, *window.shape, *window.new_shape, *window.origin)
+    return Launcher(kernels.reach, *constants, num_warps=_WARPS), volume, fan_out, grids
+
+
+def _steps(window: Window) -> Sizes:
+    axes = zip(window.kernel_size, window.stride, window.padding, window.dilation, strict=True)
+    return sum(axes, ())

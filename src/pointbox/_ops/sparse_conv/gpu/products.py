@@ -41,7 +41,7 @@ def convolve(
     GROUPS: tl.constexpr,
     CIN: tl.constexpr,
     COUT: tl.constexpr,
-    TRANSPOSED: tl.constexpr,
+    STRIDES: tl.constexpr,
     TURNED: tl.constexpr,
     PRECISION: tl.constexpr,
     ROWS: tl.constexpr,
@@ -49,7 +49,10 @@ def convolve(
     EXTRA: tl.constexpr,
     DEPTH: tl.constexpr,
 ):
-    """`CIN` and `COUT` are a group's. `EXTRA` more channels may follow a block's `COLUMNS`."""
+    """`CIN` and `COUT` are a group's. `EXTRA` more channels may follow a block's `COLUMNS`.
+
+    `STRIDES` are the weight's, by group, tap, input channel and output channel.
+    """
     across: tl.constexpr = (COUT + COLUMNS + EXTRA - 1) // (COLUMNS + EXTRA)
     chunks: tl.constexpr = (CIN + DEPTH - 1) // DEPTH
     wide: tl.constexpr = tl.float64 if out.dtype.element_ty == tl.float64 else tl.float32
@@ -58,7 +61,7 @@ def convolve(
         job, share = job // shares, job % shares
     row, group = job // (across * GROUPS) * ROWS + tl.arange(0, ROWS), job // across % GROUPS
     column = job % across * (COLUMNS + EXTRA) + tl.arange(0, COLUMNS)
-    present, matrices = row < rows, group * (COUT * TAPS * CIN)
+    present = row < rows
     entries = table + (mirrored * (TAPS - 1)).to(tl.int64) * rows + row
     pitch = (1 - 2 * mirrored).to(tl.int64) * rows
     sums = tl.zeros((COLUMNS, ROWS) if TURNED else (ROWS, COLUMNS), wide)
@@ -80,11 +83,12 @@ def convolve(
             found, inside = source.to(tl.uint32) < size.to(tl.uint32), below(channel, CIN, DEPTH)
             at = (source.to(tl.int64) * GROUPS + group)[:, None] * CIN + channel[None, :]
             values = tl.load(features + at, found[:, None] & inside[None, :], 0)
-            at = matrices + _places(channel, tap, column, TAPS, CIN, COUT, TRANSPOSED)
+            lines = (group * STRIDES[0] + tap * STRIDES[1] + channel * STRIDES[2])[:, None]
+            at = lines + column[None, :] * STRIDES[3]
             wanted = inside[:, None] & below(column, COUT, COLUMNS + EXTRA)[None, :]
             sums = _add_product(sums, values, weight, rests, at, wanted, TURNED, PRECISION)
             if EXTRA:
-                at = matrices + _places(channel, tap, extra, TAPS, CIN, COUT, TRANSPOSED)
+                at = lines + extra[None, :] * STRIDES[3]
                 wanted = inside[:, None] & below(extra, COUT, COLUMNS + EXTRA)[None, :]
                 extra_sums = _add_product(
                     extra_sums, values, weight, rests, at, wanted, False, PRECISION
@@ -158,23 +162,6 @@ def multiply_add(a, b, sums, PRECISION: tl.constexpr):
         return sums + tl.sum(a[:, :, None] * b[None, :, :], 1)
     else:
         return tl.dot(a, b, sums, input_precision=PRECISION)
-
-
-@triton.jit
-def _places(
-    channel,
-    tap,
-    column,
-    TAPS: tl.constexpr,
-    CIN: tl.constexpr,
-    COUT: tl.constexpr,
-    TRANSPOSED: tl.constexpr,
-):
-    """Where a group's weights lie, by input and output channel."""
-    if TRANSPOSED:
-        return (channel[:, None] * TAPS + tap) * COUT + column[None, :]
-    else:
-        return (column[None, :] * TAPS + tap) * CIN + channel[:, None]
 
 
 @triton.jit

@@ -3,6 +3,7 @@
 Neither changes the order of a result's rows.
 """
 
+import math
 from collections.abc import Sequence
 from functools import cache
 
@@ -24,23 +25,20 @@ _LISTED_BYTES = 160  # narrower rows are as quickly skipped as listed
 _ROWS, _RUN = tl.constexpr(256), tl.constexpr(2048)
 
 
-def order_pays(features: Tensor, weight: Tensor, table: Tensor, least: float) -> bool:
-    """Whether to give a layer `order_rows`."""
-    taps, rows = table.shape
-    if not 1 < taps <= 32:
-        return False
-    depth, columns = max(weight.shape[-1], _GATHERED), max(weight.shape[0], _GATHERED)
-    if rows >= _LEAST_ROWS and tiles.work(features.itemsize, rows * taps, depth, columns) >= least:
-        return True
-    _compile_ordering(features.get_device())
-    return False
+def rows_to_order(features: Tensor, weight: Tensor, least: float) -> float:
+    """From how many rows a layer does the `least` work, and should be given `order_rows`."""
+    return _rows_to_order(features.itemsize, weight.shape, least, features.get_device())
 
 
 @cache
-def _compile_ordering(device: int) -> None:
-    """So that a larger scan than the first compiles nothing."""
-    if device >= 0:
+def _rows_to_order(itemsize: int, weight: tuple[int, ...], least: float, device: int) -> float:
+    taps = math.prod(weight[1:-1])
+    if not 1 < taps <= 32:
+        return math.inf
+    if device >= 0:  # so that a larger scan than the first compiles nothing
         order_rows(torch.empty((1, 0), dtype=torch.int32, device=device), (1,))
+    depth, columns = max(weight[-1], _GATHERED), max(weight[0], _GATHERED)
+    return max(least / tiles.work(itemsize, taps, depth, columns), _LEAST_ROWS)
 
 
 def pairs_pay(features: Tensor, weight: Tensor) -> bool:
