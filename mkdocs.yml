@@ -59,6 +59,19 @@ nav:
           - guide/cupy.md
           - guide/open3d.md
           - guide/pyg.md
+  - Drop-ins:
+      - Overview: drop-ins/index.md
+      - drop-ins/pointops.md
+      - drop-ins/pointnet2_ops.md
+      - drop-ins/knn_cuda.md
+      - drop-ins/chamfer.md
+      - drop-ins/simple_knn.md
+      - drop-ins/pytorch3d.md
+      - drop-ins/torch_cluster.md
+      - drop-ins/torch_scatter.md
+      - drop-ins/kpconv.md
+      - drop-ins/flex_gemm.md
+      - drop-ins/centerpoint.md
   - Reference:
       - reference/api.md
       - reference/conventions.md
@@ -79,4 +92,5 @@ nav:
       - Boxes: benchmarks/boxes.md
       - Voxels and sparse convolution: benchmarks/voxels.md
       - Models, calls and start-up: benchmarks/system.md
+      - benchmarks/drop-ins.md
       - benchmarks/method.md

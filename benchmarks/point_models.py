@@ -115,12 +115,11 @@ def record(workload, inputs):
 
 
 def replay(calls, autocast):
-    """Each call, and its backward pass if it has one."""
-    for _, call in calls:
-        with torch.autocast(DEVICE, enabled=autocast):
-            results = [each for each in tree_leaves(call()) if each.requires_grad]
-        if results:
-            torch.autograd.backward(results, [each.detach() for each in results])
+    """The calls and then, as in a step, one backward pass through them all."""
+    with torch.autocast(DEVICE, enabled=autocast):
+        results = [each for _, call in calls for each in tree_leaves(call()) if each.requires_grad]
+    if results:
+        torch.autograd.backward(results, [each.detach() for each in results])
 
 
 def measure(workload, steps):

@@ -3,6 +3,7 @@
 import doctest
 import importlib
 import re
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -90,3 +91,8 @@ def test_readme_links_lead_somewhere_and_to_every_page():
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", text(page), re.MULTILINE)
     return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_table_of_drop_ins_follows_their_declarations():
+    generator = runpy.run_path(ROOT / "docs/drop_ins.py")
+    assert generator["page"]() == text(generator["PAGE"]), "run `python docs/drop_ins.py`"

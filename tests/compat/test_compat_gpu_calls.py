@@ -33,10 +33,18 @@ def test_repeated_calls_give_the_first_result_without_waiting():
         torch.testing.assert_close(later, [first] * 20, rtol=0, atol=0, msg=name)
 
 
-def test_wrong_offsets_fail_an_assertion_on_the_device(python):
-    script = """
+@pytest.mark.parametrize(
+    ("library", "call", "message"),
+    [
+        ("pointops", "knn_query(2, x, wrong)[0]", "must rise to the number of rows"),
+        ("torch_cluster", "knn_graph(x, 1, wrong)", "`batch` must be sorted"),
+    ],
+)
+def test_a_wrong_layout_fails_an_assertion_on_the_device(python, library, call, message):
+    script = f"""
 import torch
-from pointbox.compat._pointops.ops import knn_query
-knn_query(2, torch.rand(9, 3).cuda(), torch.tensor([5, 4]).cuda())[0].cpu()
+from pointbox.compat._{library} import ops
+x, wrong = torch.rand(3, 3).cuda(), torch.tensor([2, 1, 2]).cuda()
+ops.{call}.cpu()
 """
-    assert "must rise to the number of rows" in python("-c", script, status=1)
+    assert message in python("-c", script, status=1)

@@ -213,4 +213,4 @@ def test_wrong_arguments_are_named(points, offset, error, message):
     with pytest.raises(error, match=message):
         ops.knn_query(3, *given)
     with pytest.raises(error, match=message):
-        ops.farthest_point_sampling(*given, torch.tensor([1, 2]))
+        ops.farthest_point_sampling(*given, torch.ones(len(offset), dtype=torch.int32))

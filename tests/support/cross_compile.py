@@ -28,6 +28,7 @@ from pointbox.compat import mmcv as drop_ins
 from pointbox.compat._pointnet2_ops import ops as pointnet2_ops
 from pointbox.compat._pointops import ops as pointops
 from pointbox.compat._pytorch3d import ops as pytorch3d
+from pointbox.compat._shared.copies import offsets_from_batch
 
 CARDS = {  # the architecture, and the bytes of shared memory that a program may have
     "sm_70": (70, 98_304),
@@ -210,6 +211,7 @@ def copies(given):
         cloud = given.points[0], torch.tensor([5000])
         pointops.knn_query(32, *cloud)
         pointops.nearest(*cloud, *cloud, 32, None, True)
+        offsets_from_batch(cloud[0][:, 0].long(), 9)
         pytorch3d.ball_query(given.points, given.points, K=32)
 
 

@@ -36,23 +36,27 @@ def cylinder_query(
     """GraspNet's query, padded as a ball is. `rot` is ``(B, M, 9)``, a row at a time."""
     expect("xyz", xyz, "B", "N", 3)
     expect("new_xyz", new_xyz, "B", "M", 3)
-    expect("rot", rot, *new_xyz.shape[:2], *((3, 3) if rot.dim() == 4 else (9,)))
+    expect("rot", rot, *new_xyz.shape[:2], *((3, 3) if rot.ndim == 4 else (9,)))
     rotations = rot.reshape(*rot.shape[:2], 3, 3)
     found = pointbox.cylinder_query(xyz, new_xyz, rotations, radius, (hmin, hmax), nsample)
     return zeroed(found.indices, torch.int32)
 
 
-# A result that is a view could not be changed in place, once an autograd function has returned it.
+def _whole(result: Tensor) -> Tensor:
+    """A view could not be changed in place, once an autograd function has returned it."""
+    return result if result._base is None else result.detach()
+
+
 def gather_points(points: Tensor, idx: Tensor) -> Tensor:
-    return ops.gather_operation(points, idx).detach()
+    return _whole(ops.gather_operation(points, idx))
 
 
 def group_points(points: Tensor, idx: Tensor) -> Tensor:
-    return ops.grouping_operation(points, idx).detach()
+    return _whole(ops.grouping_operation(points, idx))
 
 
 def three_interpolate(points: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
-    return ops.three_interpolate(points, idx, weight).detach()
+    return _whole(ops.three_interpolate(points, idx, weight))
 
 
 def gather_points_grad(grad_out: Tensor, idx: Tensor, n: int) -> Tensor:

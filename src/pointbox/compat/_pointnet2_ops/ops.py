@@ -42,6 +42,7 @@ def _sample(xyz: Tensor, npoint: int) -> Tensor:
     return pointnet.sample(off_origin(xyz, 1e-3), npoint)
 
 
+@planned
 def gather_operation(features: Tensor, idx: Tensor) -> Tensor:
     """``(B, C, N)`` by ``(B, M)`` gives ``(B, C, M)``."""
     expect("features", features, "B", "C", "N")
@@ -49,6 +50,7 @@ def gather_operation(features: Tensor, idx: Tensor) -> Tensor:
     return pointnet.gather(features, idx)
 
 
+@planned
 def grouping_operation(features: Tensor, idx: Tensor) -> Tensor:
     """``(B, C, N)`` by ``(B, M, K)`` gives ``(B, C, M, K)``."""
     expect("features", features, "B", "C", "N")

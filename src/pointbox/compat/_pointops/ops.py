@@ -43,8 +43,6 @@ _TOUCHING = math.sqrt(1e-5)  # a point this near its query is in every shell
 
 def farthest_point_sampling(xyz: Tensor, offset: Tensor, new_offset: Tensor) -> Tensor:
     """``(M,)`` picks, where `new_offset` has each cloud's end among them."""
-    expect("xyz", xyz, "N", 3)
-    stacked.checked_ends("offset", offset, len(xyz))
     total = stacked.checked_ends("new_offset", new_offset, None)[-1]
     return sample(constant(xyz), offset, new_offset, total).int()
 
@@ -267,7 +265,12 @@ def interpolation(
     expect("feat", feat, len(xyz), "C")
     idx, gaps = nearest(*_clouds(xyz, offset, new_xyz, new_offset), index(k), len(xyz) - 1, False)
     weights = gaps.add_(1e-8).reciprocal_()
-    return pointbox.interpolate_points(feat, idx, weights.div_(weights.sum(1, keepdim=True)))
+    return _blend(feat, idx, weights.div_(weights.sum(1, keepdim=True)))
+
+
+@planned
+def _blend(feat: Tensor, idx: Tensor, weights: Tensor) -> Tensor:
+    return pointbox.interpolate_points(feat, widened(idx), weights)
 
 
 interpolation2 = interpolation

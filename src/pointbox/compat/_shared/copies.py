@@ -81,6 +81,13 @@ def pad_nearest(
     return indices, (distances.square_() if squared else distances).clamp_max_(furthest)
 
 
+def offsets_from_batch(batch: Tensor, clouds: int) -> Tensor:
+    """The offsets of so many clouds, from each row's cloud."""
+    if kernels := kernels_for(batch):
+        return kernels.offsets_from_batch(batch, clouds)  # type: ignore[no-any-return]
+    return torch.bucketize(torch.arange(clouds + 1, device=batch.device), batch.contiguous())
+
+
 def first_rows(offsets: Tensor, query_offsets: Tensor, count: int) -> Tensor:
     """``(count, 1)``: where the cloud of each query begins."""
     queries = torch.arange(count, device=offsets.device)

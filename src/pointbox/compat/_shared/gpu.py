@@ -116,3 +116,30 @@ def _move_to_first(moved, points, total: tl.int64, size: tl.int64, squared_radiu
     near = tl.sum(point * point, 1, keep_dims=True) <= squared_radius
     first = tl.load(points + 3 * (row - row % size) + axis, wanted & near, 0)
     tl.store(moved + 3 * row + axis, tl.where(near, first, point), wanted)
+
+
+def offsets_from_batch(batch: Tensor, clouds: int) -> Tensor:
+    """A batch vector that is out of order or of range fails an assertion on the device."""
+    rows, offsets = batch.shape[0], batch.new_empty(clouds + 1, dtype=torch.int64)
+    programs = max(rows, clouds) // _BLOCK.value + 1
+    _find_starts(programs, offsets, batch.contiguous(), rows, clouds, debug=True)
+    return offsets
+
+
+@Kernel
+def _find_starts(offsets, batch, rows: tl.int64, clouds: tl.int64):
+    """A lane checks one row, and finds where the cloud of its own number starts."""
+    at = tl.program_id(0).to(tl.int64) * _BLOCK + tl.arange(0, _BLOCK)
+    before, own = (
+        tl.load(batch + at - 1, (at > 0) & (at < rows), 0),
+        tl.load(batch + at, at < rows, 0),
+    )
+    tl.device_assert(
+        (before <= own) & (own < clouds), "`batch` must be sorted and below `batch_size`"
+    )
+    start, left = tl.zeros_like(at), tl.where(tl.program_id(0) * _BLOCK <= clouds, rows + 1, 0)
+    while left > 1:
+        half = left // 2
+        start += tl.where(tl.load(batch + start + half - 1) < at, half, 0)
+        left -= half
+    tl.store(offsets + at, start, at <= clouds)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .._shared import checks, graphs
+from .._shared import checks, graphs, planned
+from .._shared.copies import offsets_from_batch
 from .._shared.graphs import grid_cluster
 from .._shared.pointnet import expect_integers, is_readable
 
@@ -97,6 +98,9 @@ def nearest(
     x: Tensor, y: Tensor, batch_x: Tensor | None = None, batch_y: Tensor | None = None
 ) -> Tensor:
     """For each row of `x`, the nearest in `y`. The two must have the same clouds."""
+    for name, batch in ("batch_x", batch_x), ("batch_y", batch_y):
+        if batch is not None:  # the library waits for a GPU to check these too
+            _check_sorted(name, batch)
     ptr_x, ptr_y = _offsets(None, batch_x=(batch_x, x), batch_y=(batch_y, y))
     if ptr_x is not None and ptr_y is not None and not (ptr_x.diff() > 0).equal(ptr_y.diff() > 0):
         raise ValueError("`batch_x` and `batch_y` must name the same clouds.")
@@ -108,30 +112,31 @@ def _directed(edges: Tensor, flow: str) -> Tensor:
 
 
 def _offsets(clouds: int | None, **sets: tuple[Tensor | None, Tensor]) -> Sequence[Tensor | None]:
-    """The offsets of each batch vector and its rows, or None for each if there is one cloud.
+    """The offsets of each batch vector and its rows, or None for each if there is none.
 
-    A vector is checked unless that alone would wait for a GPU.
+    On a GPU, the kernel that makes the offsets checks the vector.
     """
     given = {name: batch for name, (batch, _) in sets.items() if batch is not None}
     most = 0
     for name, batch in given.items():
         expect_integers(name, batch, len(sets[name][1]))
+        if is_readable(batch):
+            _check_sorted(name, batch)
         if len(batch) and (clouds is None or is_readable(batch)):
-            most = max(most, _count_clouds(name, batch))
+            most = max(most, checks.on_host("the number of clouds", batch[-1]) + 1)
     if clouds is not None and most > clouds:
         raise ValueError(f"`batch_size` must be at least {most}, got {clouds}.")
-    clouds = most if clouds is None else int(clouds)
-    if clouds <= 1 or not given:
-        return [None] * len(sets)
-    if len(given) < len(sets):
+    clouds = max(most if clouds is None else int(clouds), 1)
+    if clouds > 1 and 0 < len(given) < len(sets):
         raise ValueError("With several clouds, pass both `batch_x` and `batch_y`.")
-    numbers = torch.arange(clouds + 1, device=next(iter(given.values())).device)
-    return [torch.bucketize(numbers, batch.contiguous()) for batch in given.values()]
+    if len(given) < len(sets):
+        return [None] * len(sets)
+    return [_offsets_from_batch(batch, clouds) for batch in given.values()]
 
 
-def _count_clouds(name: str, batch: Tensor) -> int:
-    facts = torch.stack([batch[0], batch[-1], (batch[1:] < batch[:-1]).any()])
-    first, last, unsorted = checks.on_host("the number of clouds", facts)
-    if unsorted or first < 0:
+_offsets_from_batch = planned(offsets_from_batch)
+
+
+def _check_sorted(name: str, batch: Tensor) -> None:
+    if len(batch) and (batch[0] < 0 or (batch[1:] < batch[:-1]).any()):
         raise ValueError(f"`{name}` must be sorted and not negative, got {batch}.")
-    return int(last) + 1

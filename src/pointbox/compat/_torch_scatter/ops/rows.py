@@ -96,7 +96,7 @@ def with_length(places: Tensor, length: int) -> Tensor:
     """The library's place for an empty group is the length, where pointbox's is -1."""
     if is_readable(places) and not (places.numpy()[..., :1] < 0).any():
         return places
-    return places.masked_fill_(places < 0, length)
+    return places.remainder_(length + 1)
 
 
 def _products(rows: Tensor, keys: Tensor, size: int) -> Tensor:
