@@ -112,9 +112,9 @@ def apply(step: Step, x: Any) -> Any:
 def _takes_features(step: Any) -> bool:
     if type(step) is torch.nn.Sequential:
         return all(_takes_features(child) for child in step)
-    return not isinstance(step, torch.nn.Module) or type(step).forward.__module__.startswith(
-        "torch.nn."
-    )
+    if not isinstance(step, torch.nn.Module):
+        return True
+    return (type(step).forward.__module__ or "").startswith("torch.nn.")  # None under `exec`
 
 
 def features_at(coordinates: Coordinates, x: Any, name: str) -> Tensor:
