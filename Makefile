@@ -56,9 +56,10 @@ lint: $(DEV)/installed
 docs: $(DOCS)/installed
 	$(DOCS)/bin/mkdocs build
 
-# Redraws docs/demo.png.
-picture: $(DEMO)/installed
-	$(DEMO)/bin/python docs/picture.py
+# Redraws the demo's picture and those of sparse layers.
+picture: $(DEV)/installed
+	$(DEV)/bin/python docs/picture.py
+	$(DEV)/bin/python docs/sparse_pictures.py
 
 # Rewrites the figures in docs/benchmarks. For example: make bench ARGS="--only nms"
 bench: $(BENCH)/installed

@@ -32,6 +32,7 @@ plugins:
             docstring_section_style: list
             heading_level: 3
             members_order: source
+            merge_init_into_class: true
             separate_signature: true
             show_root_heading: true
             show_root_full_path: false
@@ -47,8 +48,10 @@ nav:
       - Thin and crop scans: guide/commands.md
       - Score detections: guide/scoring.md
       - Deploy with ONNX: guide/deploy.md
+      - guide/runtime.md
       - Operators:
           - guide/voxels.md
+          - guide/nn.md
           - guide/sparse.md
           - guide/neighbours.md
           - guide/files.md
@@ -61,6 +64,7 @@ nav:
           - guide/pyg.md
   - Drop-ins:
       - Overview: drop-ins/index.md
+      - drop-ins/spconv.md
       - drop-ins/pointops.md
       - drop-ins/pointnet2_ops.md
       - drop-ins/knn_cuda.md
@@ -74,6 +78,7 @@ nav:
       - drop-ins/centerpoint.md
   - Reference:
       - reference/api.md
+      - reference/nn.md
       - reference/conventions.md
       - reference/limits.md
       - reference/models.md

@@ -8,7 +8,7 @@ from pointbox.compat._activation import switch
 
 PAGE = Path(__file__).with_name("drop-ins") / "index.md"
 GENERATED = r"(?s)(?<=<!-- generated from the declarations -->\n).*(?=<!-- end of generated)"
-GUIDES = {"mmcv": "migration", "openpcdet": "migration", "spconv": "sparse"}
+GUIDES = {"mmcv": "migration", "openpcdet": "migration"}
 """The guide of a library that has no page here, if that has another name than the library."""
 
 

@@ -73,10 +73,12 @@ def test_the_guide_makes_a_working_operator(tmp_path, monkeypatch):
 
 
 def test_api_page_has_every_public_name():
-    listed = re.findall(r"^::: (\S+)", text(ROOT / "docs/reference/api.md"), re.MULTILINE)
-    modules = (pointbox, pointbox.io, pointbox.metrics, pointbox.plot)
+    pages = text(ROOT / "docs/reference/api.md") + text(ROOT / "docs/reference/nn.md")
+    listed = re.findall(r"^(?:::: |`)(pointbox[\w.]+)", pages, re.MULTILINE)
+    parts = ("", ".io", ".metrics", ".nn", ".nn.functional", ".plot", ".simulation")
+    modules = [importlib.import_module(f"pointbox{part}") for part in parts]
     public = {f"{module.__name__}.{name}" for module in modules for name in module.__all__}
-    assert public - set(listed) == set()
+    assert public - set(listed) == {"pointbox.nn.functional"}
 
 
 def test_readme_links_lead_somewhere_and_to_every_page():
