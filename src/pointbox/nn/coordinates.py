@@ -325,6 +325,20 @@ class Coordinates:
         grid = Bounds.of_grid(shape)
         return self._derive(self.cells, shape, grid, self.overflow, self.padded, self.distinct)
 
+    def reverse_axes(self) -> "Coordinates":
+        """The same rows with their axes in reverse, for kernels whose first axis is the fastest."""
+        if (known := self._sets.get("reversed")) is not None:
+            return known
+        with keeping():
+            cells = self.cells.flip(1).roll(1, 1)
+        shape = None if self.shape is None else self.shape[::-1]
+        bounds = Bounds(self.bounds.low[::-1], self.bounds.high[::-1])
+        new = self._derive(cells, shape, bounds, self.overflow, self.padded, self.distinct)
+        new._stray = self._stray
+        if type(cells) is type(self.cells):
+            self._sets["reversed"] = new
+        return new
+
     def to(self, device: torch.device | str | int) -> "Coordinates":
         """The same cells on a device."""
         cells = self.cells.to(device)

@@ -1,0 +1,89 @@
+"""The shapes of kernels, and their maps between two sets of cells."""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+from pointbox import nn
+from pointbox.nn.geometry import Kernel
+
+from .._shared import checks
+from .._shared.sparse import Sizes, as_sizes, link, mirrored
+from .options import RegionType
+
+__all__ = ["KernelGenerator"]
+
+
+class KernelGenerator:
+    """An odd axis of a kernel is centred on its cell, and an even one starts there."""
+
+    def __init__(
+        self,
+        kernel_size: Any = -1,
+        stride: Any = 1,
+        dilation: Any = 1,
+        is_transpose: bool = False,
+        region_type: RegionType = RegionType.HYPER_CUBE,
+        region_offsets: Any = None,
+        expand_coordinates: bool = False,
+        axis_types: Any = None,
+        dimension: Any = -1,
+    ) -> None:
+        if dimension is None or not 1 <= checks.integer("dimension", dimension) <= 4:
+            raise ValueError(f"`dimension`, the number of axes, must be 1 to 4, got {dimension}.")
+        self.dimension, self.region_type = int(dimension), RegionType(region_type)
+        self.kernel_size = [*as_sizes("kernel_size", kernel_size, dimension)]
+        self.kernel_stride = [*as_sizes("stride", stride, dimension)]
+        self.kernel_dilation = [*as_sizes("dilation", dilation, dimension)]
+        self.expand_coordinates, self.axis_types = expand_coordinates, axis_types
+        if self.region_type is RegionType.CUSTOM:
+            raise NotImplementedError("pointbox has no drop-in for `RegionType.CUSTOM`.")
+        self.kernel_volume = math.prod(self.kernel_size)
+        if self.region_type is RegionType.HYPER_CROSS:
+            if not self.kernel_volume % 2:
+                raise ValueError(f"A cross's `kernel_size` must be odd, got {self.kernel_size}.")
+            self.kernel_volume = 1 + sum(self.kernel_size) - self.dimension
+
+    def __repr__(self) -> str:
+        return (
+            f"kernel_size={self.kernel_size}, stride={self.kernel_stride}, "
+            f"dilation={self.kernel_dilation}"
+        )
+
+    def link(
+        self, source: nn.Coordinates, target: nn.Coordinates, stride: Sizes, transposed: bool
+    ) -> nn.KernelMap:
+        """The map between two sets, of which one is `stride` times as coarse as the other."""
+        found = link(source, target, self._cube(stride), transposed)
+        if self.region_type is RegionType.HYPER_CUBE:
+            return found
+        table = found.table[_cross_taps(self.kernel_size)]
+        return nn.KernelMap(found.cells, None, table, (len(table),), found.inputs)
+
+    def expand(self, source: nn.Coordinates, transposed: bool) -> nn.Coordinates:
+        """Every cell plus an offset that lies on the output's grid."""
+        stride = tuple(self.kernel_stride)
+        kernel = self._cube(stride) if transposed else mirrored(self._cube(stride))
+        reached = source.reach(kernel, transposed, None, None, False)
+        if self.region_type is RegionType.HYPER_CUBE:
+            return reached
+        return reached.select((self.link(source, reached, stride, transposed).table >= 0).any(0))
+
+    def _cube(self, stride: Sizes) -> Kernel:
+        return _cube(tuple(self.kernel_size), stride, tuple(self.kernel_dilation))
+
+
+@lru_cache(1024)
+def _cube(size: Sizes, stride: Sizes, dilation: Sizes) -> Kernel:
+    padding = [k // 2 * d if k % 2 else 0 for k, d in zip(size, dilation, strict=True)]
+    return Kernel(size, stride, tuple(padding), dilation)
+
+
+def _cross_taps(size: list[int]) -> list[int]:
+    """A cross within its cube: the centre, then for each axis 1 to r and -r to -1."""
+    centre = math.prod(size) // 2
+    taps = [centre]
+    for axis, width in enumerate(size):
+        offsets = [*range(1, width // 2 + 1), *range(-(width // 2), 0)]
+        taps += [centre + offset * math.prod(size[:axis]) for offset in offsets]
+    return taps

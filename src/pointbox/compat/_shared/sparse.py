@@ -1,0 +1,130 @@
+"""What MinkowskiEngine and torchsparse have in common, in the terms of `pointbox.nn`.
+
+Both store a kernel as ``(K, Cin, Cout)``, and most of their kernels list their taps with the first
+axis fastest. `pointbox.nn` counts a strided layer's cells in its own grid, where MinkowskiEngine
+and torchsparse 1 count them in the input's units.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import pointbox
+from pointbox import nn
+from pointbox.nn.geometry import Kernel, per_axis
+
+Sizes = tuple[int, ...]
+
+
+def as_sizes(name: str, value: Any, ndim: int, least: int = 1) -> Sizes:
+    """One integer for each axis, from one number, a sequence, an array or a tensor."""
+    if hasattr(value, "tolist"):
+        value = value.reshape(-1).tolist() if value.ndim else value.tolist()
+    return per_axis(name, value, ndim, least)
+
+
+def link(
+    source: nn.Coordinates,
+    target: nn.Coordinates,
+    kernel: Kernel,
+    transposed: bool = False,
+    first_fastest: bool = True,
+) -> nn.KernelMap:
+    """The kernel map, with the taps in a stored kernel's order, so that no weight is moved."""
+    if first_fastest:
+        source, target, kernel = source.reverse_axes(), target.reverse_axes(), _reversed(kernel)
+    return source.link(kernel, target, transposed)
+
+
+@lru_cache(1024)
+def _reversed(kernel: Kernel) -> Kernel:
+    return Kernel(*[sizes[::-1] for sizes in kernel])
+
+
+def mirrored(kernel: Kernel) -> Kernel:
+    """The kernel that reaches each cell plus an offset, where `kernel` reaches it minus one."""
+    axes = zip(kernel.size, kernel.padding, kernel.dilation, strict=True)
+    return kernel._replace(padding=tuple([d * (k - 1) - p for k, p, d in axes]))
+
+
+def as_weight(kernel: Tensor) -> Tensor:
+    """A ``(Cout, K, Cin)`` view of a ``(K, Cin, Cout)`` kernel, or of a pointwise matrix."""
+    return (kernel[None] if kernel.ndim == 2 else kernel).permute(2, 0, 1)
+
+
+def initialize(kernel: Tensor, bias: Tensor | None, fan: int) -> None:
+    for values in (kernel,) if bias is None else (kernel, bias):
+        torch.nn.init.uniform_(values, -(fan**-0.5), fan**-0.5)
+
+
+def in_input_units(cells: Tensor, stride: Sequence[int]) -> Tensor:
+    """A copy of batch-first cells, multiplied by their tensor stride."""
+    scaled = cells.clone()
+    for axis, step in enumerate(stride, 1):
+        if step != 1:
+            scaled[:, axis] *= step
+    return scaled
+
+
+def in_cells(points: Tensor, stride: Sequence[int]) -> Tensor:
+    """Batch-first positions, divided by a tensor stride. Integers are floored, and floats not."""
+    if max(stride) <= 1:
+        return points
+    steps = points.new_tensor([1, *stride])
+    return points / steps if points.is_floating_point() else points // steps
+
+
+def coordinates_of(rows: Tensor, stride: Sequence[int]) -> nn.Coordinates:
+    """The cells of batch-first integer rows, which must be multiples of their tensor stride."""
+    cells = in_cells(rows, stride)
+    if cells is not rows and (off := (in_input_units(cells, stride) != rows).any(1)).any():
+        row = int(off.nonzero()[0])
+        raise ValueError(
+            f"Coordinates must be multiples of their tensor stride, {list(stride)}. Row {row} has "
+            f"{rows[row, 1:].tolist()}."
+        )
+    coordinates = nn.Coordinates(cells)
+    if coordinates.padded:
+        raise ValueError(
+            f"A batch index must not be negative, got {int(rows[:, 0].min())}. Check the order of "
+            f"the coordinates' columns."
+        )
+    return coordinates
+
+
+def corner_weights(above: Tensor) -> Tensor:
+    """``(N, 2^D)`` linear weights, last axis fastest, for ``(N, D)`` positions in a unit cell."""
+    weights = torch.ones_like(above[:, :1])
+    for sides in torch.stack([1 - above, above], 2).unbind(1):
+        weights = (weights[:, :, None] * sides[:, None]).flatten(1)
+    return weights
+
+
+def normalize_samples(
+    features: Tensor,
+    samples: Tensor,
+    count: int,
+    groups: int,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    epsilon: float,
+) -> Tensor:
+    """A group norm within each of `count` samples. `samples` has each row's."""
+    channels = features.shape[1]
+    if channels % groups or (weight is not None and weight.numel() != channels):
+        wanted = f"{groups} groups of" if weight is None else weight.numel()
+        raise ValueError(f"The norm has {wanted} channels, got {channels}.")
+
+    def mean(values: Tensor) -> Tensor:
+        means = pointbox.scatter_points(values, samples, count, reduce="mean")
+        means = means.unflatten(1, (groups, -1)).mean(2).repeat_interleave(channels // groups, 1)
+        return pointbox.gather_points(means, samples)
+
+    values = features.to(torch.promote_types(features.dtype, torch.float32))
+    centred = values - mean(values)
+    result = centred * (mean(centred.square()) + epsilon).rsqrt()
+    result = result if weight is None else result * weight
+    return (result if bias is None else result + bias).to(features.dtype)
