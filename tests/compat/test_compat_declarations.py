@@ -5,6 +5,7 @@ from importlib import import_module
 from backends import require
 
 from pointbox.compat._activation.switch import CLIENTS
+from pointbox.compat._activation.versions import Version
 
 HOOKS = {
     name: import_module(source, "pointbox.compat._activation").HOOKS
@@ -21,7 +22,8 @@ print([name for name in ("torch", "triton", "jax", "tensorflow") if name in sys.
 
 def test_plain_run_supplies_every_module_that_is_missing(python, write):
     require("torch")
-    packages = [package for hooks in HOOKS.values() for package in hooks.packages]
+    certain = [hooks for hooks in HOOKS.values() if not isinstance(hooks, Version)]
+    packages = [package for hooks in certain for package in hooks.packages]
     names = [name for package in packages for name in package.modules if ".tf" not in name]
     for name in {name for hooks in HOOKS.values() for name in hooks.extensions} - {*names}:
         write(name.rpartition(".")[0].replace(".", "/") + "/__init__.py")

@@ -34,7 +34,7 @@ class _Residual(torch.nn.Module):
             self.add_module(norm_name, MinkowskiBatchNorm(conv.out_channels, momentum=bn_momentum))
         self.relu, self.downsample = MinkowskiReLU(inplace=True), downsample
 
-    def forward(self, x: SparseTensor) -> SparseTensor:
+    def forward(self, x: SparseTensor) -> Any:
         children: Any = self._modules  # quicker than attributes
         out, relu = x, children["relu"]
         for conv, norm in self._names[:-1]:

@@ -111,11 +111,11 @@ class MinkowskiConvolutionBase(KernelLayer):
         relu: bool = False,
     ) -> SparseTensor:
         """``forward``, and then the steps that `conv_features` fuses with it."""
-        if not self.use_mm:
+        if self.use_mm:  # it keeps its rows, whatever the target. Only a layer with a map is fused.
+            key, shape = input_of(self, x, self.dimension).coordinate_key, self.kernel_generator
+            kernel_map = None if norm is None else x._manager.link(key, key, shape, False)
+        else:
             key, kernel_map = self.route(x, target)
-        else:  # it keeps its rows, whatever the target. Only a layer with a map is fused.
-            key = input_of(self, x, self.dimension).coordinate_key
-            kernel_map = norm and x._manager.link(key, key, self.kernel_generator, False)
         result = on(x._manager, key, x._F)
         added = None if residual is None else result.features_of(residual)
         weight, bias = as_weight(self.kernel), None if self.bias is None else self.bias.view(-1)

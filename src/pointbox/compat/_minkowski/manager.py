@@ -176,7 +176,7 @@ class CoordinateManager:
         """One cell for each sample, in their order, with a stride of zero."""
         if self._origin is None:
             every = [*(each.cells for each in self._sets.values()), *self._fields.values()]
-            samples = torch.cat([rows[:, 0].int() for rows in every]).unique()
+            samples = torch.cat([rows[:, 0].int() for rows in every]).unique()  # type: ignore[no-untyped-call]
             cells = nn.Coordinates(torch.nn.functional.pad(samples[:, None], (0, self.D)))
             self._origin = self.add(cells, (0,) * self.D)
         return self._origin

@@ -12,6 +12,7 @@ import pointbox
 from pointbox import nn
 
 from .._shared import checks
+from .._shared.sparse import ravel_hash
 from .manager import first_appearances, floored
 
 __all__ = [
@@ -151,7 +152,7 @@ class SparseCollation:
     def __call__(self, list_data: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
         if self.limit_numpoints > 0:
             totals = np.cumsum([len(sample[0]) for sample in list_data])
-            list_data = list_data[: max(1, np.count_nonzero(totals <= self.limit_numpoints))]
+            list_data = list_data[: max(1, int((totals <= self.limit_numpoints).sum()))]
         return batch_sparse_collate(list_data, self.dtype, self.device)
 
 
@@ -163,10 +164,7 @@ def fnv_hash_vec(arr: NDArray[Any]) -> NDArray[np.uint64]:
     return hashes
 
 
-def ravel_hash_vec(arr: NDArray[Any]) -> NDArray[np.uint64]:
-    """Each row's place in the row-major grid that just holds them all."""
-    cells = (arr - arr.min(0)).astype(np.int64)
-    return np.ravel_multi_index(tuple(cells.T), cells.max(0) + 1).astype(np.uint64)
+ravel_hash_vec = ravel_hash
 
 
 def kaiming_normal_(

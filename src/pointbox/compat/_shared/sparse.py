@@ -9,7 +9,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 import pointbox
@@ -95,6 +97,14 @@ def coordinates_of(rows: Tensor, stride: Sequence[int]) -> nn.Coordinates:
     return coordinates
 
 
+def ravel_hash(rows: NDArray[Any]) -> NDArray[np.uint64]:
+    """Each row's place in the row-major grid that just holds them all."""
+    if not len(rows):
+        return np.empty(0, np.uint64)
+    cells = (rows.astype(np.result_type(rows, np.int64)) - rows.min(0)).astype(np.int64)
+    return np.asarray(np.ravel_multi_index(tuple(cells.T), cells.max(0) + 1), np.uint64)
+
+
 def corner_weights(above: Tensor) -> Tensor:
     """``(N, 2^D)`` linear weights, last axis fastest, for ``(N, D)`` positions in a unit cell."""
     weights = torch.ones_like(above[:, :1])
@@ -120,7 +130,7 @@ def normalize_samples(
 
     def mean(values: Tensor) -> Tensor:
         means = pointbox.scatter_points(values, samples, count, reduce="mean")
-        means = means.unflatten(1, (groups, -1)).mean(2).repeat_interleave(channels // groups, 1)
+        means = means.reshape(count, groups, -1).mean(2).repeat_interleave(channels // groups, 1)
         return pointbox.gather_points(means, samples)
 
     values = features.to(torch.promote_types(features.dtype, torch.float32))
