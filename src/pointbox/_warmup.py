@@ -12,14 +12,20 @@ from ._core.operator import Array
 # A launcher picks its kernel and block size by the input's size. These reach each choice.
 _CLOUD_SIZES = {"cpu": (256, 16384), "cuda": [2**power for power in range(7, 20)]}
 _BOX_COUNTS = {"cpu": (64, 2048), "cuda": (64, 16384)}
+_GRIDS = ((16, 16, 16), (2**14, 2**14, 2**14))  # for keys of 32 and of 64 bits
 _MANY_BOXES = 1024  # to pool from the largest cloud
 
 
 def warmup(device: Any = "cpu") -> None:
-    """Compile the float32 kernels now, so that no later call waits for them.
+    """Compile the operators' float32 kernels now, rather than at their first calls.
 
     Compiled kernels are kept on disk. Call this while building a container image to fill that
-    cache, and when a server starts to load it. Gradients and other types compile on first use.
+    cache, and when a server starts to load it.
+
+    On a CPU, that covers every operator and sparse layer in float32 inference. On a GPU, some
+    kernels are compiled for their number of channels or neighbours, their options or their window,
+    and only a few of those are covered: also run your model once. Other types, training, scoring
+    and the drop-ins' conversions compile on first use.
 
     Args:
         device: ``"cpu"``, or a CUDA device as PyTorch names it, such as ``"cuda:1"``.
@@ -43,6 +49,7 @@ def warmup(device: Any = "cpu") -> None:
         _call_point_operators(random(size, 3, scale=(40, 40, 2)), random(size, 16), boxes(64))
     pointbox.roipoint_pool3d(random(size, 3, scale=(40, 40, 2)), None, boxes(_MANY_BOXES), 1)
     _call_voxel_operators(random(256, 3), random(256, 64), boxes(4))
+    _call_sparse_operators(random(256, 3), random(256, 64), random(64, 3, 3, 3, 64))
     for count in _BOX_COUNTS[kind]:
         _call_box_operators(boxes(count), random(count))
 
@@ -73,6 +80,8 @@ def _call_point_operators(points: Array, features: Array, boxes: Array) -> None:
     near = pointbox.feature_ball_query(features[:64], features[:64], 1.0, 16).indices
     pointbox.gather_distances(features[:64], features[:64], near)
     pointbox.radius_pairs(points, points[:64], 1.0)
+    pointbox.chamfer_distance(points, queries)
+    pointbox.cylinder_query(points, queries[:8], points[:24].reshape(8, 3, 3), 1.0, (0, 1), 16)
 
 
 def _call_voxel_operators(points: Array, features: Array, boxes: Array) -> None:
@@ -81,10 +90,31 @@ def _call_voxel_operators(points: Array, features: Array, boxes: Array) -> None:
     pointbox.voxelize(points, 0.1, bounds)
     cells, _, voxel = pointbox.voxelize(points, 0.1, bounds, order="sorted")
     pointbox.majority_labels(voxel, voxel, len(cells))
+    pointbox.scatter_softmax(features, voxel, len(cells))
     for reduce in ("mean", "max"):
+        pointbox.reduce_segments(features, [0, len(features)], reduce=reduce)
         pointbox.roiaware_pool3d(points, features, boxes, 2, reduce=reduce)
         for columns in (features[:, :4], features[:, :16], features):
             pointbox.scatter_points(columns, voxel, len(cells), reduce=reduce)
+
+
+def _call_sparse_operators(points: Array, features: Array, weight: Array) -> None:
+    cells = pointbox.voxelize(points[None], 0.1, (0, 0, 0, 1, 1, 1)).cells
+    features = features[: len(cells)]
+    for shape in _GRIDS:
+        pointbox.kernel_map(cells, shape, 2, stride=2)
+        pointbox.kernel_map(cells, shape, 2, stride=2, mode="transposed")
+        pointbox.kernel_map(cells, shape, 8, stride=8)  # a large stride has a kernel of its own
+        halved = pointbox.kernel_map(cells, shape, 3, stride=2, padding=1)
+        same = pointbox.kernel_map(cells, shape, 3, mode="submanifold")
+    mostly_zeros = features * (features > 0.75)  # a CPU skips them, as after a ReLU
+    pointbox.sparse_conv(mostly_zeros, weight, same)
+    pointbox.sparse_conv(features, weight[..., :1], same, groups=len(weight))
+    pointbox.sparse_conv(
+        pointbox.sparse_conv(features, weight, halved), weight, halved, inverse=True
+    )
+    pointbox.sparse_max_pool(features, halved)
+    pointbox.sparse_avg_pool(features, halved)
 
 
 def _call_box_operators(boxes: Array, scores: Array) -> None:

@@ -137,7 +137,7 @@ else:
 
 def test_sizes_and_layouts_compile_nothing(monkeypatch):
     everything(*scene(0, 100, 10))
-    monkeypatch.setattr(jit, "_build", lambda *what: pytest.fail(f"compiled {what}"))
+    monkeypatch.setattr(jit, "_sources", lambda: pytest.fail("built a kernel"))
     for size, count, batch in [(4, 1, 1), (65, 17, 2), (5000, 130, 1)]:
         points, boxes = scene(size, size, count, batch)
         expected = everything(points, boxes)
