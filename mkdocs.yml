@@ -1,5 +1,5 @@
 site_name: pointbox
-site_description: Fast, exact geometry operators for lidar detectors, in pure Python
+site_description: Fast, exact geometry operators for 3D models, in pure Python
 site_dir: build/site
 use_directory_urls: false
 strict: true
@@ -43,59 +43,60 @@ plugins:
 nav:
   - Guide:
       - Start: index.md
-      - Switch a toolbox: guide/migration.md
-      - Write a model: guide/model.md
-      - Thin and crop scans: guide/commands.md
-      - Score detections: guide/scoring.md
-      - Deploy with ONNX: guide/deploy.md
-      - guide/runtime.md
-      - Operators:
-          - guide/voxels.md
+      - guide/model.md
+      - guide/recipes.md
+      - guide/commands.md
+      - guide/scoring.md
+      - guide/deploy.md
+      - Operators and layers:
           - guide/nn.md
           - guide/sparse.md
+          - guide/voxels.md
           - guide/neighbours.md
           - guide/files.md
-      - Frameworks:
+      - Running:
           - guide/pytorch.md
-          - guide/jax.md
-          - guide/tensorflow.md
-          - guide/cupy.md
-          - guide/open3d.md
-          - guide/pyg.md
+          - guide/frameworks.md
+          - guide/runtime.md
   - Drop-ins:
       - Overview: drop-ins/index.md
-      - drop-ins/spconv.md
-      - drop-ins/pointops.md
-      - drop-ins/pointnet2_ops.md
-      - drop-ins/knn_cuda.md
-      - drop-ins/chamfer.md
-      - drop-ins/simple_knn.md
-      - drop-ins/pytorch3d.md
-      - drop-ins/torch_cluster.md
-      - drop-ins/torch_scatter.md
-      - drop-ins/kpconv.md
-      - drop-ins/flex_gemm.md
-      - drop-ins/centerpoint.md
+      - Toolboxes:
+          - drop-ins/mmcv.md
+          - drop-ins/openpcdet.md
+          - drop-ins/open3d.md
+          - drop-ins/centerpoint.md
+      - Sparse convolution:
+          - drop-ins/spconv.md
+          - drop-ins/flex_gemm.md
+      - Points and graphs:
+          - drop-ins/pointops.md
+          - drop-ins/pointnet2_ops.md
+          - drop-ins/knn_cuda.md
+          - drop-ins/chamfer.md
+          - drop-ins/simple_knn.md
+          - drop-ins/pytorch3d.md
+          - drop-ins/kpconv.md
+          - drop-ins/pyg.md
+          - drop-ins/torch_cluster.md
+          - drop-ins/torch_scatter.md
   - Reference:
+      - reference/operators.md
       - reference/api.md
       - reference/nn.md
       - reference/conventions.md
+      - reference/glossary.md
       - reference/limits.md
       - reference/models.md
       - reference/support.md
-  - Internals:
-      - internals/layout.md
-      - internals/algorithms.md
-      - internals/sparse.md
-      - internals/cpu.md
-      - internals/adding-an-operator.md
-      - internals/drop-ins.md
-      - internals/compatibility.md
   - Benchmarks:
       - benchmarks/performance.md
       - Points: benchmarks/points.md
       - Boxes: benchmarks/boxes.md
       - Voxels and sparse convolution: benchmarks/voxels.md
       - Models, calls and start-up: benchmarks/system.md
-      - benchmarks/drop-ins.md
       - benchmarks/method.md
+  - Internals:
+      - internals/layout.md
+      - internals/algorithms.md
+      - internals/adding-an-operator.md
+      - internals/drop-ins.md

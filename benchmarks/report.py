@@ -38,11 +38,21 @@ _PAGES = {
         "onnx": "ONNX Runtime",
         "cliffs": "Where time could grow faster than the work",
         "frameworks": "Call overhead",
-        "floors": "What no call can beat",
         "files": "Folders of scans, from the command line",
         "startup": "Start-up",
     },
 }
+_TITLES = {
+    "points": "Speed of the point operators",
+    "boxes": "Speed of the box operators",
+    "voxels": "Speed of voxels and sparse convolution",
+    "system": "Speed of models, calls and start-up",
+}
+_LEGEND = (
+    "A bold ratio is the peer's time over pointbox's, so above 1x pointbox is faster.\n"
+    "[Method](method.md) explains the columns."
+)
+_UNLISTED = ("floors",)  # they measure the hardware, not pointbox
 _HEADLINES = (
     *("second_1_f32", "centerpoint_1_f32", "centerpoint_4_f16", "centerpoint_4_train_amp"),
     *("voxels_347k", "scatter_max_347k", "roiaware_128", "fps_120k", "ball_120k", "knn_120k"),
@@ -56,10 +66,10 @@ def write(rows: Sequence[Row], folder: Path) -> None:
     rows = sorted((r for r in rows if r["case"] in order), key=lambda r: order.index(r["case"]))
     rows = [row for row in rows if "error" not in row]
     _write_overview(rows, folder / "performance.md")
-    known = {family for headings in _PAGES.values() for family in headings}
+    known = {*_UNLISTED, *(family for headings in _PAGES.values() for family in headings)}
     others = {family: family.title() for family in families.values() if family not in known}
     for page, headings in _PAGES.items():
-        blocks = [f"{_START}\n\n# Tables: {page}", "[Method](method.md) explains the columns."]
+        blocks = [_START, f"# {_TITLES[page]}", _LEGEND]
         for family, heading in (headings | (others if page == "system" else {})).items():
             if chosen := [row for row in rows if families[row["case"]] == family]:
                 blocks += [f"## {heading}", *_tables(chosen)]

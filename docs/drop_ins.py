@@ -8,8 +8,6 @@ from pointbox.compat._activation import switch
 
 PAGE = Path(__file__).with_name("drop-ins") / "index.md"
 GENERATED = r"(?s)(?<=<!-- generated from the declarations -->\n).*(?=<!-- end of generated)"
-GUIDES = {"mmcv": "migration", "openpcdet": "migration"}
-"""The guide of a library that has no page here, if that has another name than the library."""
 
 
 def row(name, source):
@@ -17,18 +15,15 @@ def row(name, source):
     whole = [package.name for package in hooks.packages]
     parts = [module for module in hooks.extensions if module.partition(".")[0] not in whole]
     replaced = {module.partition(".")[0] for module in [*hooks.stand_ins, *hooks.patches]}
-    page = f"{name}.md"
-    if not PAGE.with_name(page).exists():
-        page = f"../guide/{GUIDES.get(name, name)}.md"
     cells = (
         ", ".join(f"`{each}`" for each in names) for names in (whole + parts, sorted(replaced))
     )
-    return f"| [`{name}`]({page}) | {' | '.join(cells)} |"
+    return f"| [`{name}`]({name}.md) | {' | '.join(cells)} |"
 
 
 def page():
     head = [
-        "| Name for `--compat` | Supplies where missing | Works inside |",
+        "| Name for `--compat` | Supplies | Patches |",
         "| --- | --- | --- |",
     ]
     rows = [row(name, source) for name, source in sorted(switch.CLIENTS.items())]

@@ -45,8 +45,9 @@ def test_prompts_give_what_they_show(page):
 
 @pages_with("python")
 def test_examples_run(page):
-    if page.stem in ("jax", "tensorflow"):
-        require(page.stem)
+    if page.stem == "frameworks":
+        require("jax")
+        require("tensorflow")
     exec("\n".join(blocks(page, "python")), {})
 
 
@@ -81,13 +82,22 @@ def test_api_page_has_every_public_name():
     assert public - set(listed) == {"pointbox.nn.functional"}
 
 
-def test_readme_links_lead_somewhere_and_to_every_page():
-    """`make docs` checks the manual's own links."""
-    links = re.findall(r"\]\((?!https?:)([^)\s#]+)#?([^)]*)\)", text(ROOT / "README.md"))
+@pytest.mark.parametrize("page", ["README.md", "CONTRIBUTING.md"])
+def test_links_lead_somewhere(page):
+    """`make docs` checks the manual's own links, and that each page is in its menu."""
+    links = re.findall(r"\]\((?!https?:)([^)\s#]+)#?([^)]*)\)", text(ROOT / page))
     for name, anchor in links:
         assert (ROOT / name).exists()
         assert not anchor or anchor in anchors(ROOT / name)
-    assert set(PAGES[1:]) - {ROOT / name for name, _ in links} == set()
+
+
+def test_the_readme_leads_to_every_page():
+    """Directly, or through the overview of its section."""
+    reached = set()
+    for page in ("README.md", "docs/drop-ins/index.md", "docs/benchmarks/performance.md"):
+        names = re.findall(r"\]\(([^)\s#]+\.md)", text(ROOT / page))
+        reached |= {((ROOT / page).parent / name).resolve() for name in names}
+    assert {page.resolve() for page in PAGES[1:]} - reached == set()
 
 
 def anchors(page):
@@ -95,6 +105,15 @@ def anchors(page):
     return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
-def test_the_table_of_drop_ins_follows_their_declarations():
-    generator = runpy.run_path(ROOT / "docs/drop_ins.py")
-    assert generator["page"]() == text(generator["PAGE"]), "run `python docs/drop_ins.py`"
+@pytest.mark.parametrize("script", ["drop_ins", "operators"])
+def test_a_generated_table_follows_the_code(script):
+    generator = runpy.run_path(ROOT / f"docs/{script}.py")
+    assert generator["page"]() == text(generator["PAGE"]), f"run `python docs/{script}.py`"
+
+
+def test_the_files_that_the_docs_name_exist():
+    for page in [ROOT / "CONTRIBUTING.md", *PAGES]:
+        names = re.findall(
+            r"[` ]((?:tests|tests_clients|examples|benchmarks)/[\w/.]*\w)", text(page)
+        )
+        assert [name for name in names if not any(ROOT.glob(f"{name}*"))] == [], page.name

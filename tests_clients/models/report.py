@@ -50,7 +50,7 @@ def page(toolboxes):
         "<!-- Written by `make models`, from tests_clients/models. -->",
         "# Models",
         "Each lidar config of mmdetection3d 1.4.0 and of OpenPCDet `8caccce`, on the "
-        "[drop-ins](../guide/migration.md)\nand with no compiled extension.",
+        "[drop-ins](../drop-ins/index.md)\nand with no compiled extension.",
         _table(["Toolbox", "Configs", *STATES], totals),
         METHOD.read_text("utf-8").strip(),
         *sections,
