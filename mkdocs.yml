@@ -94,6 +94,7 @@ nav:
       - Boxes: benchmarks/boxes.md
       - Voxels and sparse convolution: benchmarks/voxels.md
       - Models, calls and start-up: benchmarks/system.md
+      - Drop-ins: benchmarks/drop-ins.md
       - benchmarks/method.md
   - Internals:
       - internals/layout.md

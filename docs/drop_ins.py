@@ -18,7 +18,8 @@ def row(name, source):
     cells = (
         ", ".join(f"`{each}`" for each in names) for names in (whole + parts, sorted(replaced))
     )
-    return f"| [`{name}`]({name}.md) | {' | '.join(cells)} |"
+    link = f"[`{name}`]({name}.md)" if PAGE.with_stem(name).exists() else f"`{name}`"
+    return f"| {link} | {' | '.join(cells)} |"
 
 
 def page():
