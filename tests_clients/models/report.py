@@ -16,8 +16,6 @@ REPOSITORIES = Path(__file__).with_name("repositories.md")
 RUNS, HELPED, FAILS, NOT_RUN = STATES = "Runs", "Runs with help", "Does not run", "Not run"
 CAUSES = {
     # Words of an error: what they mean. Any other error is shown as it is.
-    "Minkowski": "Needs MinkowskiEngine",
-    "Torchsparse": "Needs torchsparse",
     "'torchvision' has no attribute": "Needs torchvision's DeepLabV3, and a checkpoint for it",
     "'final_box_dicts'": "Its detector cannot predict with the anchor head that it is given",
     "deepcopy protocol": "It predicts, but is for inference only: its head cannot train",

@@ -56,6 +56,15 @@ def room(count):
     return points, np.float32([[*centre, 1, 1, 1, 0] for centre in centres])
 
 
+def room_cells(voxel_size, count=6000):
+    """The distinct cells of two turned copies of the room, batch first, and their mean colours."""
+    points = room(count)[0]
+    both = np.stack([points, data.turned(points, 0.4)])
+    cells, _, rows = pointbox.voxelize(both, voxel_size)
+    colours = both[..., 3:].reshape(-1, 3)
+    return cells, pointbox.scatter_points(colours, rows.ravel(), len(cells), reduce="mean")
+
+
 def shapes(batch, count):
     """``(batch, count, 3)`` points on ellipsoids, which stand in for a data set of shapes."""
     rng = np.random.default_rng(0)

@@ -76,7 +76,7 @@ def mmdetection3d(scratch, spconv=True):
     shipped = Path(find_spec("mmdet3d").origin).with_name(".mim")
     if not spconv:
         (scratch / "spconv.py").write_text("raise ImportError('hidden')")
-    clients = ["mmcv", "spconv"] if spconv else ["mmcv"]
+    clients = ["mmcv", "minkowski", "torchsparse1", *["spconv"] * spconv]
     folder = shipped / "configs"
     return Toolbox("mmdetection3d", scratch, folder, "[!_]*/*.py", clients, [scratch, shipped])
 

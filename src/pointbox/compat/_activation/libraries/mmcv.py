@@ -50,6 +50,9 @@ HOOKS = Hooks(
         # Not mmengine's own module, which a program may import before it activates.
         "mmdet3d.structures": call_from("._shared.checkpoints", "allow_mmengine"),
         "mmdet3d.models.layers.spconv": call_from("._shared.weight_layouts", "load_either_layout"),
+        "mmdet3d.models.dense_heads.fcaf3d_head": call_from(
+            "._mmcv.patches", "number_the_background"
+        ),
         "mmdet3d.models.roi_heads.bbox_heads.h3d_bbox_head": call_from(
             "._mmcv.patches", "copy_before_adding"
         ),
