@@ -31,6 +31,7 @@ _PAGES = {
     "voxels": {
         "voxels": "Voxels, scatter and RoI-aware pooling",
         "sparse": "Sparse convolution",
+        "minkunet": "A MinkUNet through the drop-ins, against `pointbox.nn`",
         "sparse_layers": "Single sparse layers",
     },
     "system": {

@@ -104,6 +104,8 @@ def batches(config, limits):
     def batch():
         if load.coord_type == "DEPTH":
             made = room(columns, load.get("shift_height"), len(source.metainfo.classes))
+            if config.model.get("bbox_head", {}).get("num_reg_outs") == 6:
+                drop_headings(made["data_samples"][0].gt_instances_3d)
         else:
             made = street(config.model, limits, columns, len(source.metainfo.classes))
         return with_image(made) if "img_backbone" in config.model else made
@@ -136,6 +138,11 @@ def room(columns, with_height, classes):
         pts_instance_mask=owner + 1, pts_semantic_mask=torch.where(owner < 0, classes, 2)
     )
     return batch
+
+
+def drop_headings(labels):
+    """As in ScanNet and S3DIS. FCAF3D's loss for them takes no other boxes."""
+    labels.bboxes_3d = type(labels.bboxes_3d)(labels.bboxes_3d.tensor[:, :6], 6, with_yaw=False)
 
 
 def column_of_room(model, columns):

@@ -7,9 +7,7 @@ from ..models.checks import DEVICE, train
 from ..models.repositories import model
 
 
-@model(
-    "4DMOS", "Moving objects, in four axes", needs="MinkowskiEngine", paths=["src"], tested=True
-)
+@model("4DMOS", "Moving objects, in four axes", needs="MinkowskiEngine", paths=["src"], tested=True)
 def moving_objects():
     import sys
     from types import SimpleNamespace
