@@ -42,12 +42,12 @@ def _on_flex_gemm(grid: Grid, weight: Array, bias: Array | None) -> Layer:
 def _with_99_kb(work: Work) -> Work:
     """The work with the tiles of a card that has 99 KB of shared memory, as most have."""
     from pointbox._ops.sparse_conv import gpu
-    from pointbox.nn import _prepared
+    from pointbox.nn import _launches, _prepared
 
     card = gpu.tiles.card(0)._replace(shared_memory=101_376)
     with (
         mock.patch.object(gpu.tiles, "card", return_value=card),
-        mock.patch.object(gpu.convolution, "convolution_of", gpu.convolution.Convolution),
+        mock.patch.object(_launches, "convolution_of", gpu.convolution.Convolution),
         mock.patch.object(_prepared, "_PREPARED", {}) as limited,
     ):
         work()

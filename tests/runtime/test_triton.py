@@ -60,6 +60,14 @@ def test_convolution_compiles_for_hoppers_matrix_units():
     assert f"{CONVOLUTION}.products split_weight" in {each["kernel"] for each in compiled}
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_86", "sm_89", "sm_120"])
+def test_the_widest_convolutions_fit_common_cards_and_do_not_spill(target):
+    compiled = cross_compile(target, "--only", "widest_tiles")
+    assert sum(each["kernel"].endswith((" convolve", " _correlate")) for each in compiled) == 4
+    assert [each for each in compiled if each["spilled"] or not each["fits"]] == []
+
+
 def assert_polls_pass_the_cache(compiled):
     """A spin loop on a cached load may never end."""
     assert sum(each["polls"] > 0 for each in compiled) >= 3
@@ -252,22 +260,25 @@ def test_kernel_maps_in_several_levels_and_blocks(triton_ops, monkeypatch, optio
 @pytest.mark.parametrize(
     ("channels", "dtype"), [((96, 96), "float32"), ((40, 192), "float16"), ((128, 64), "float16")]
 )
-@pytest.mark.parametrize("stride", [1, 2])
-def test_convolution_with_ordered_rows_split_sums_and_listed_pairs(
-    triton_ops, monkeypatch, channels, dtype, stride
+@pytest.mark.parametrize(("stride", "processors"), [(1, 1), (1, 12), (2, 1), (2, 12)])
+def test_convolution_with_ordered_rows_or_split_sums(
+    triton_ops, monkeypatch, channels, dtype, stride, processors
 ):
     torch = require("torch")
     from pointbox import nn
     from pointbox._ops.sparse_conv import gpu
+    from pointbox.nn import _launches
 
-    monkeypatch.setattr(gpu.tables, "rows_to_order", lambda *_: 0)
-    monkeypatch.setattr(gpu.tables, "_SEGMENT_BITS", 7)
-    monkeypatch.setattr(gpu.tiles, "card", lambda device: gpu.tiles.Card(0, 230_000))
-    for name, value in {"_LONG_TILE": 0, "_LEAST_STEPS": 2, "processors": lambda _: 7}.items():
+    if triton_ops.device == "cpu":
+        monkeypatch.setattr(gpu.tiles, "_class_of", lambda card: 0)
+    card = gpu.tiles.card(0 if triton_ops.device == "cuda" else -1)._replace(processors=processors)
+    monkeypatch.setattr(gpu.tables, "time_to_order", lambda rows: 0)
+    monkeypatch.setattr(gpu.tiles, "card", lambda device: card)
+    monkeypatch.setattr(gpu.correlation, "_LEAST_SHARE", 50)
+    for name, value in {"_LONG_TILE": 0, "_LEAST_STEPS": 2}.items():
         monkeypatch.setattr(gpu.convolution, name, value)
-    monkeypatch.setattr(gpu, "_LEAST_SHARE", 50)
-    monkeypatch.setattr(gpu, "convolution_of", gpu.convolution.Convolution)
-    monkeypatch.setattr(gpu.tiles, "for_weight_gradient", gpu.tiles.for_weight_gradient.__wrapped__)
+    monkeypatch.setattr(_launches, "convolution_of", gpu.convolution.Convolution)
+    monkeypatch.setattr(_launches, "correlation_of", gpu.correlation.Correlation)
     torch.manual_seed(0)
     cells, dtype = (torch.rand(1, 20, 20) < 0.4).nonzero(), getattr(torch, dtype)
     conv = nn.Conv(*channels, (2, 3), stride=stride, padding=(0, 1), ndim=2)

@@ -206,6 +206,7 @@ class Interpreter(Torch):
         with (
             super().context(),
             mock.patch("pointbox._frameworks.torch.execution.backend_of", return_value="gpu"),
+            mock.patch("pointbox.nn._prepared._PREPARED", {}),
             np.errstate(all="ignore"),  # the interpreter computes with NumPy
             quick_interpreter(),
         ):

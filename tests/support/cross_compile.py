@@ -12,6 +12,9 @@ runs, so results hold junk: avoid calls that read a length back.
 import argparse
 import json
 import re
+import subprocess
+import tempfile
+from itertools import product
 from typing import NamedTuple
 from unittest import mock
 
@@ -257,12 +260,31 @@ def sparse(given):
     pointbox.sparse_max_pool(x.features, halved).sum().backward()
     block = nn.ConvBlock(nn.SubmanifoldConv(128, 128, 3), nn.BatchNorm(128), nn.ReLU())
     depthwise = nn.SubmanifoldConv(128, 128, 3, groups=128)
-    with mock.patch("pointbox._ops.sparse_conv.gpu.tables.rows_to_order", return_value=0):
+    with mock.patch("pointbox._ops.sparse_conv.gpu.tables.time_to_order", return_value=0):
         depthwise.to(x.features)(block.to(x.features)(x, x)).features.sum().backward()
     if not exact:
         nn.SubmanifoldConv(128, 96, 3).half()(x.to(torch.float16)).features.sum().backward()
         with torch.no_grad():
             block.eval().half()(x.to(torch.float16))
+
+
+def widest_tiles(given, widths=(256,)):
+    """Not among `CALLS`. The forward pass and the weight's gradient, in both sizes of float."""
+    from pointbox._ops.sparse_conv.gpu import convolve_rows, convolve_rows_weight_backward
+
+    table = torch.zeros(27, 9, dtype=torch.int32)
+    for dtype, width in product((torch.float16, torch.float32), widths):
+        rows, weight = (
+            torch.zeros(9, width, dtype=dtype),
+            torch.zeros(width, 27, width, dtype=dtype),
+        )
+        convolve_rows(rows, weight, table, None, True, *[rows[0]] * 4, rows, 0.1, True, rows)
+        convolve_rows_weight_backward(rows, rows, table, weight, weight)
+
+
+def all_tiles(given):
+    """Run this for each target after a change to the tables of tiles."""
+    widest_tiles(given, (16, 32, 64, 96, 128, 256))
 
 
 def compile_for(target, kernel, arguments, options):
@@ -282,7 +304,7 @@ def compile_for(target, kernel, arguments, options):
     return triton.compile(ASTSource(kernel.jit, signature, constants, aligned), target, options)
 
 
-def report(kernel, compiled, options):
+def report(kernel, compiled, options, shared_memory):
     """Counts the loads that ask to bypass the cache, and the instructions that do."""
     assembly = compiled.asm.get("ptx") or compiled.asm["amdgcn"]
     return {
@@ -291,7 +313,20 @@ def report(kernel, compiled, options):
         "uncached": len(re.findall(r"ld\.volatile|_load_\w+ .* sc0 sc1", assembly)),
         "cooperative": options.get("launch_cooperative_grid", False),
         "resident": resident_programs(compiled, assembly),
+        "fits": compiled.metadata.shared <= shared_memory,
+        "spilled": spilled_bytes(compiled) if "sparse_conv" in kernel.jit.fn.__module__ else None,
     }
+
+
+def spilled_bytes(compiled):
+    """Of a thread's stack on an NVIDIA GPU."""
+    if "cubin" not in compiled.asm:
+        return None
+    with tempfile.NamedTemporaryFile() as binary:
+        binary.write(compiled.asm["cubin"])
+        binary.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", binary.name]
+        return int(re.search(r"STACK:(\d+)", subprocess.check_output(command, text=True))[1])
 
 
 def resident_programs(compiled, assembly):
@@ -306,13 +341,14 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("target", choices=TARGETS)
     parser.add_argument("--float64", action="store_true")
-    parser.add_argument("--only", choices=[*CALLS, "largest_tiles"], nargs="+", default=CALLS)
+    choices = [*CALLS, "largest_tiles", "widest_tiles", "all_tiles"]
+    parser.add_argument("--only", choices=choices, nargs="+", default=CALLS)
     chosen = parser.parse_args()
     target = TARGETS[chosen.target]
 
     def launch(kernel, programs, *arguments, **options):
         compiled = compile_for(target, kernel, arguments, options)
-        print(json.dumps(report(kernel, compiled, options)), flush=True)
+        print(json.dumps(report(kernel, compiled, options, CARDS[chosen.target][1])), flush=True)
 
     points, boxes, lengths = torch.zeros(1, 5000, 3), torch.ones(1, 50, 7), torch.tensor([40])
     given = Given(points, boxes, None, 0)

@@ -59,9 +59,17 @@ class UNet(torch.nn.Module):
         return nn.functional.global_pool(out) if self.shape is None else out.dense()
 
 
+def through_operators():
+    """A block in which no layer takes the short way to its launches."""
+    return mock.patch.multiple("pointbox.nn._prepared", TensorGuards=None, _PREPARED={})
+
+
 def operators_run(work):
     """The work's result, and the names of the operators that it ran."""
-    with mock.patch.object(Operator, "kernel", autospec=True, side_effect=Operator.kernel) as spy:
+    with (
+        through_operators(),
+        mock.patch.object(Operator, "kernel", autospec=True, side_effect=Operator.kernel) as spy,
+    ):
         result = work()
     return result, [call.args[0].name for call in spy.call_args_list]
 

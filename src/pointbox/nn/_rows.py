@@ -11,6 +11,7 @@ from .._frameworks.torch.adapter import run
 from .._ops.depthwise.spec import convolve_channels
 from .._ops.sparse_conv.spec import (
     MAX_WEIGHTS,
+    NO_NORM,
     convolve_rows,
     convolve_rows_backward,
     convolve_rows_weight_backward,
@@ -21,8 +22,6 @@ from .capacities import spoil
 from .maps import KernelMap
 from .norm import check_norm, normalize
 from .state import is_compiling, needs_gradient
-
-_NO_NORM = (None, None, None, None, None, 0.0, False)
 
 
 def conv_features(
@@ -51,39 +50,47 @@ def conv_features(
     kind = () if features.is_cuda else (features.device.type,)  # naming it takes microseconds
     if autocast := torch.is_autocast_enabled(*kind) and features.dtype != torch.float64:
         features = features.to(torch.get_autocast_dtype(features.device.type))
-    if norm is None:
-        fusable, epsilon = residual is None and not relu, 0.0
-    else:
-        fusable, epsilon = not norm.training and vectors[1] is not None, float(norm.eps)
-    eager = (
-        not kind and kernel_map is not None and kernel_map.overflow is None and not is_compiling()
-    )
-    if fusable and eager:
-        layer = (features, weight, kernel_map, groups, vectors, residual)
-        if (result := _prepared.attempt(*layer, epsilon, relu)) is not None:
-            return result
+    mapped = kernel_map is not None and kernel_map.overflow is None and not is_compiling()
+    layer: Any = (features, weight, kernel_map, groups, vectors, norm, residual, relu)
+    if mapped and (result := _prepared.attempt(*layer)) is not None:
+        return result
 
     _check_layer(features, weight, bias, kernel_map, groups, autocast)
+    if norm is not None:
+        check_norm(norm, weight.shape[0], features)
     if residual is not None:
         rows = features.shape[0] if kernel_map is None else kernel_map.table.shape[1]
         _check_residual(residual, rows, weight)
-        fusable = fusable and residual.dtype == features.dtype
     depthwise = groups > 1 and weight.shape[0] == groups and weight.shape[-1] == 1
+    if mapped and not depthwise and (result := _prepared.prepare(*layer)) is not None:
+        return result
     if kernel_map is None:
         result = torch.nn.functional.linear(features, weight.flatten(1), bias)
-    elif fusable and not depthwise and not needs_gradient(features, weight, residual, *vectors):
-        if norm is not None:
-            check_norm(norm, weight.shape[0], features)
-        if eager:
-            _prepared.prepare(features, weight, kernel_map, groups, vectors, residual, relu)
-        return _fused(features, weight, kernel_map, vectors, residual, epsilon, relu)
+    elif norm is None and residual is None and not relu:
+        return _convolve(features, weight, bias, kernel_map, depthwise)
+    elif not depthwise and _is_one_kernel(features, weight, vectors, norm, residual):
+        return _fused(features, weight, kernel_map, vectors, residual, float(norm.eps), relu)
     else:
-        result = _unfused(features, weight, bias, kernel_map, depthwise)
+        result = conv_features(features, weight, bias, kernel_map, groups)
     if norm is not None:
         cells = kernel_map.cells if kernel_map is not None and kernel_map.padded else None
         return normalize(result, norm, residual, relu, cells)
     result = result if residual is None else result + residual
     return result.relu() if relu else result
+
+
+def _is_one_kernel(
+    features: Tensor,
+    weight: Tensor,
+    vectors: tuple[Tensor | None, ...],
+    norm: Any,
+    residual: Tensor | None,
+) -> bool:
+    if norm is None or norm.training or vectors[1] is None:
+        return False
+    if residual is not None and residual.dtype != features.dtype:
+        return False
+    return not needs_gradient(features, weight, residual, *vectors)
 
 
 def _fused(
@@ -101,20 +108,17 @@ def _fused(
             weight.new_zeros(weight.shape[0]) if bias is None else bias, kernel_map.overflow
         )
     layer = (features, weight, kernel_map.table, bias, kernel_map.input_cells is None)
-    derived = kernel_map.derived_for(features, weight, False)
-    return run(convolve_rows, *layer, *statistics, residual, epsilon, relu, *derived)[0]
+    return run(convolve_rows, *layer, *statistics, residual, epsilon, relu)[0]
 
 
-def _unfused(
+def _convolve(
     features: Tensor, weight: Tensor, bias: Tensor | None, kernel_map: KernelMap, depthwise: bool
 ) -> Tensor:
     layer = (features, weight, kernel_map.table, bias, kernel_map.input_cells is None)
     if depthwise:
         result = run(convolve_channels, *layer, False)[0]
     else:
-        trains = torch.is_grad_enabled() and weight.requires_grad
-        derived = kernel_map.derived_for(features, weight, trains)
-        (result,) = run(convolve_rows, *layer, *_NO_NORM, *derived)
+        (result,) = run(convolve_rows, *layer, *NO_NORM)
     return spoil(result, kernel_map.overflow)
 
 
@@ -125,11 +129,10 @@ def conv_gradients(
     _check_rows(features, kernel_map)
     _check_residual(upstream, kernel_map.table.shape[1], weight, "upstream")
     upstream, table = upstream.to(features.dtype), kernel_map.table
-    ordered, pairs = kernel_map.derived_for(features, weight, True)
-    (of_weight,) = run(convolve_rows_weight_backward, upstream, features, table, weight, pairs)
+    (of_weight,) = run(convolve_rows_weight_backward, upstream, features, table, weight)
     if not (mirrored := kernel_map.input_cells is None):
-        table, ordered = kernel_map.reversed_table(), None
-    (of_features,) = run(convolve_rows_backward, upstream, weight, table, mirrored, 1, ordered)
+        table = kernel_map.reversed_table()
+    (of_features,) = run(convolve_rows_backward, upstream, weight, table, mirrored, 1)
     return of_features, of_weight
 
 

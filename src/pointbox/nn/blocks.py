@@ -88,13 +88,15 @@ class ResidualBlock(torch.nn.Module):
         shortcut: torch.nn.Module | None = None,
     ) -> None:
         super().__init__()
-        self.first, self.second, self.shortcut = first, second, shortcut
+        for name, module in {"first": first, "second": second, "shortcut": shortcut}.items():
+            self.add_module(name, module)
 
     def forward(self, x: SparseTensor) -> SparseTensor:
-        hidden, shortcut = self.first(x), self.shortcut
+        children: Any = self._modules  # quicker than attributes
+        hidden, shortcut = children["first"](x), children["shortcut"]
         takes_target = isinstance(shortcut, (Convolution, ConvBlock, Pool, Sequential))
         if takes_target and hidden.cells is not x.cells:
             residual = shortcut(x, target=hidden)  # type: ignore[misc]
         else:
             residual = apply(shortcut, x)
-        return self.second(hidden, residual=residual)  # type: ignore[no-any-return]
+        return children["second"](hidden, residual=residual)  # type: ignore[no-any-return]

@@ -1,13 +1,24 @@
 """A kernel map, with the forms of it that layers derive."""
 
-from functools import cache
-from types import ModuleType
-
 from torch import Tensor
 
-from .._frameworks.torch.adapter import backend_of
 from .._ops.kernel_maps.spec import reverse_table
-from .state import is_eager, keeping, run_to_keep
+from .state import is_capturing, run_to_keep
+
+
+class Forms:
+    """What a GPU's layers have derived from a table, to share with the others that use it."""
+
+    def __init__(self, table: Tensor) -> None:
+        self.ordered: Tensor | None = None
+        self.pairs: Tensor | None = None
+        self.forgone = 0.0
+        """The microseconds that an ordered table would have saved so far."""
+        self._captured = is_capturing(table)
+
+    def can_keep(self, table: Tensor) -> bool:
+        """A CUDA graph's tensors change at each replay, so a table's forms must share its side."""
+        return is_capturing(table) == self._captured
 
 
 class KernelMap:
@@ -38,8 +49,7 @@ class KernelMap:
     ) -> None:
         self.cells, self.shape, self.table, self.kernel_size = cells, shape, table, kernel_size
         self.input_cells, self.overflow, self.padded = input_cells, overflow, padded
-        self._ordered: Tensor | None = None
-        self._pairs: Tensor | None = None
+        self.forms = Forms(table)
 
     @property
     def inputs(self) -> Tensor:
@@ -49,32 +59,3 @@ class KernelMap:
     def reversed_table(self) -> Tensor:
         """``(K, N)``: the output row that reads each input row under each tap, or -1."""
         return run_to_keep(reverse_table, self.table, self.inputs)[0]
-
-    def ordered_table(self) -> Tensor:
-        """On a GPU: the table with like columns together, and below each its place."""
-        if self._ordered is None:
-            with keeping():
-                self._ordered = _tables().order_rows(self.table, self.kernel_size)
-        return self._ordered
-
-    def derived_for(
-        self, features: Tensor, weight: Tensor, trains: bool
-    ) -> tuple[Tensor | None, Tensor | None]:
-        """The ordered table and the lists of pairs, if they make this layer quicker on a GPU."""
-        if not (features.is_cuda and is_eager() and backend_of(features) == "gpu"):
-            return None, None
-        tables, ordered, pairs = _tables(), None, None
-        if self.table.shape[1] >= tables.rows_to_order(features, weight, tables.KEPT):
-            ordered = self.ordered_table()
-        if trains and tables.pairs_pay(features, weight):
-            if self._pairs is None:
-                self._pairs = tables.list_pairs(self.table)
-            pairs = self._pairs
-        return ordered, pairs
-
-
-@cache
-def _tables() -> ModuleType:
-    from .._ops.sparse_conv.gpu import tables  # it needs Triton
-
-    return tables

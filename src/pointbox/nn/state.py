@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._core.operator import Operator
 from .._frameworks.torch.adapter import run
-from .._frameworks.torch.state import PLAIN_TENSORS, is_traced, is_transformed
+from .._frameworks.torch.state import PLAIN_TENSORS, is_transformed
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -38,11 +38,6 @@ def is_readable(tensor: Tensor) -> bool:
     if is_compiling() or type(tensor) not in PLAIN_TENSORS or tensor.is_meta:
         return False
     return not (torch.jit.is_tracing() or is_capturing(tensor))  # type: ignore[attr-defined,no-untyped-call]
-
-
-def is_eager() -> bool:
-    """Whether operators run at once, with nothing that traces or transforms them."""
-    return not (is_compiling() or is_traced() or is_transformed())
 
 
 def needs_gradient(*tensors: Tensor | None) -> bool:

@@ -22,8 +22,6 @@ def convolve_rows(
     skip: Array | None,
     epsilon: float,
     relu: bool,
-    ordered: Array | None,
-    pairs: Array | None,
 ) -> Sequence[Array]:
     """Each block of rows gathers all its taps, and takes one matrix product for each group."""
     (columns, *_, depth), rows = weight.shape, with_spare(features)

@@ -52,13 +52,17 @@ def normalize_rows(
     relu: bool,
     out: Tensor,
     statistics: Tensor,
+    running: tuple[Tensor | None, ...] = (None, None, None),
+    momentum: float = 0.0,
 ) -> None:
+    """`running` may be a norm's running mean, running variance and count of batches, to update."""
     (blocks, shares, across, sizes), channels = _tiling(features), features.shape[1]
     features, cells = aligned(features), packed(cells)
     pitch = 0 if cells is None else cells.shape[1]
     parts = statistics.new_empty((shares, 3, channels))
     _moments(shares * across, features, parts, cells, pitch, shares, *sizes)
-    _merge_moments(ceil_div(channels, _MERGED.value), statistics, parts, shares, channels, epsilon)
+    programs = ceil_div(channels, _MERGED.value)
+    _merge_moments(programs, statistics, parts, *running, shares, channels, epsilon, momentum)
     added, terms = features if skip is None else aligned(skip), (packed(gain), packed(shift))
     flags = (int(skip is not None), int(relu))
     _apply(blocks * across, out, features, added, statistics, *terms, cells, pitch, *flags, *sizes)
@@ -74,9 +78,9 @@ def normalize_rows_backward(
     statistics: Tensor,
     relu: bool,
     of_features: Tensor,
-    of_gain: Tensor,
-    of_shift: Tensor,
-    of_skip: Tensor,
+    of_gain: Tensor | None,
+    of_shift: Tensor | None,
+    of_skip: Tensor | None,
 ) -> None:
     (blocks, shares, across, sizes), channels = _tiling(features), features.shape[1]
     features, cells = aligned(features), packed(cells)
@@ -188,7 +192,17 @@ def _merge(count, mean, squares):
 
 
 @Kernel
-def _merge_moments(statistics, parts, shares: tl.int32, channels: tl.int32, epsilon: tl.float64):
+def _merge_moments(
+    statistics,
+    parts,
+    running_mean,
+    running_variance,
+    batches,
+    shares: tl.int32,
+    channels: tl.int32,
+    epsilon: tl.float64,
+    momentum: tl.float64,
+):
     share = tl.arange(0, _SHARES)[:, None]
     channel = (tl.program_id(0) * _MERGED + tl.arange(0, _MERGED))[None, :]
     wanted, parts = channel < channels, parts + share * 3 * channels + channel
@@ -202,8 +216,21 @@ def _merge_moments(statistics, parts, shares: tl.int32, channels: tl.int32, epsi
     statistics += channel
     tl.store(statistics + _MEAN * channels, mean, wanted)
     tl.store(statistics + _INVERSE_DEVIATION * channels, inverse, wanted)
-    tl.store(statistics + _VARIANCE * channels, squares / tl.maximum(count - 1, 1), wanted)
+    variance = squares / tl.maximum(count - 1, 1)
+    tl.store(statistics + _VARIANCE * channels, variance, wanted)
     tl.store(statistics + _COUNT * channels, count, wanted)
+    if batches is not None:
+        _move_towards(running_mean + channel, mean, momentum, wanted & (count > 1))
+        _move_towards(running_variance + channel, variance, momentum, wanted & (count > 1))
+        if tl.program_id(0) == 0:
+            tl.atomic_add(batches, 1)  # by one thread, where a load would be by each
+
+
+@triton.jit
+def _move_towards(averages, values, momentum, wanted):
+    old = tl.load(averages, wanted, 0).to(values.dtype)
+    tl.debug_barrier()  # several warps read each average, and one writes it
+    tl.store(averages, old + momentum * (values - old), wanted)
 
 
 @Kernel.aligning(3)
@@ -276,8 +303,10 @@ def _merge_sums(sums, of_shift, of_gain, parts, shares: tl.int32, channels: tl.i
     product = tl.sum(tl.load(parts + channels, (share < shares) & wanted, 0), 0)
     tl.store(sums + channel, total, wanted)
     tl.store(sums + channels + channel, product, wanted)
-    tl.store(of_shift + channel, total, wanted)
-    tl.store(of_gain + channel, product, wanted)
+    if of_shift is not None:
+        tl.store(of_shift + channel, total, wanted)
+    if of_gain is not None:
+        tl.store(of_gain + channel, product, wanted)
 
 
 @Kernel.aligning(6)

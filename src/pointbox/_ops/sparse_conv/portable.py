@@ -21,8 +21,6 @@ def convolve_rows(
     skip: Array | None,
     epsilon: float,
     relu: bool,
-    ordered: Array | None,
-    pairs: Array | None,
     out: Array,
 ) -> None:
     xp, groups = namespace(out), groups_of(features, weight)
@@ -41,7 +39,6 @@ def convolve_rows_backward(
     reverse: Array,
     mirrored: bool,
     groups: int,
-    ordered: Array | None,
     gradient: Array,
 ) -> None:
     xp = namespace(gradient)
@@ -55,7 +52,6 @@ def convolve_rows_weight_backward(
     features: Array,
     table: Array,
     weight: Array,
-    pairs: Array | None,
     gradient: Array,
 ) -> None:
     xp, rows, upstream = namespace(gradient), RowReader(features), widened(upstream)

@@ -12,6 +12,8 @@ from ..depthwise.spec import convolve_channels, convolve_rows_bias_backward
 from ..kernel_maps.spec import KernelMap, reverse_table, table_of
 
 MAX_WEIGHTS = 2**31 - 1  # kernels address a weight in 32 bits
+NO_NORM = (None, None, None, None, None, 0.0, False)
+"""The last arguments of a `convolve_rows` that fuses nothing."""
 
 
 def sparse_conv(
@@ -108,8 +110,6 @@ def convolve_rows(
     skip: Array | None = None,
     epsilon: float = 0.0,
     relu: bool = False,
-    ordered: Int32 | None = None,
-    pairs: Int32 | None = None,
 ) -> tuple[Result]:
     """The result, in the type of `features`. The other floats may have other types.
 
@@ -118,8 +118,6 @@ def convolve_rows(
 
     With `mean` and `variance`, an evaluated batch norm follows, then the sum with `skip`, which is
     an array like the result, and then perhaps a ReLU. Those have no gradient.
-
-    `ordered` and `pairs` are what ``gpu/tables.py`` derives from the table, if the caller keeps it.
     """
     return (((table.shape[1], weight.shape[0]), features.dtype),)
 
@@ -131,7 +129,6 @@ def convolve_rows_backward(
     reverse: Int32,
     mirrored: bool,
     groups: int = 1,
-    ordered: Int32 | None = None,
 ) -> tuple[Result]:
     """The gradient of the features, from the reversed table or else from the `mirrored` one."""
     return (((reverse.shape[1], groups * weight.shape[-1]), upstream.dtype),)
@@ -139,7 +136,7 @@ def convolve_rows_backward(
 
 @_operator
 def convolve_rows_weight_backward(
-    upstream: Array, features: Array, table: Int32, weight: Array, pairs: Int32 | None = None
+    upstream: Array, features: Array, table: Int32, weight: Array
 ) -> tuple[Result]:
     """The gradient of `weight`, whose values are not read."""
     return ((tuple(weight.shape), weight.dtype),)
@@ -152,7 +149,7 @@ def groups_of(features: Array, weight: Array) -> int:
 @convolve_rows.differentiate
 def _gradient(backward: Backward) -> Sequence[Array | None]:
     run, (upstream,), arguments, _, wanted = backward
-    features, weight, table, bias, mirrored, mean, *_, ordered, pairs = arguments
+    features, weight, table, bias, mirrored, mean, *_ = arguments
     if mean is not None:
         raise NotImplementedError(
             "A convolution that was fused with its batch norm has no gradient. Trace or export "
@@ -160,12 +157,11 @@ def _gradient(backward: Backward) -> Sequence[Array | None]:
         )
     of_features = of_weight = of_bias = None
     if wanted[1]:
-        (of_weight,) = run(convolve_rows_weight_backward, upstream, features, table, weight, pairs)
+        (of_weight,) = run(convolve_rows_weight_backward, upstream, features, table, weight)
     if bias is not None and wanted[3]:
         (of_bias,) = run(convolve_rows_bias_backward, upstream, bias)
     if wanted[0]:
-        if not mirrored:
-            (table,), ordered = run(reverse_table, table, features), None
-        options = (mirrored, groups_of(features, weight), ordered)
-        (of_features,) = run(convolve_rows_backward, upstream, weight, table, *options)
+        reverse = table if mirrored else run(reverse_table, table, features)[0]
+        groups = groups_of(features, weight)
+        (of_features,) = run(convolve_rows_backward, upstream, weight, reverse, mirrored, groups)
     return of_features, of_weight, None, of_bias

@@ -38,8 +38,6 @@ def convolve_rows(
     skip: Array | None,
     epsilon: float,
     relu: bool,
-    ordered: Array | None,
-    pairs: Array | None,
     out: Array,
 ) -> None:
     scale, offset = np.ones(len(weight)), np.zeros(len(weight)) + _or(bias, 0)
@@ -60,7 +58,6 @@ def convolve_rows_backward(
     reverse: Array,
     mirrored: bool,
     groups: int,
-    ordered: Array | None,
     gradient: Array,
 ) -> None:
     for group, matrices in enumerate(_by_group(weight, reverse, groups)):
@@ -74,7 +71,6 @@ def convolve_rows_weight_backward(
     features: Array,
     table: Array,
     weight: Array,
-    pairs: Array | None,
     gradient: Array,
 ) -> None:
     groups = groups_of(features, weight)

@@ -1,22 +1,27 @@
 """The launches of one kind of convolution, worked out once so that only the rows vary."""
 
+import math
 from functools import cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ...._runtime.gpu.jit import Launcher, aligned, ceil_div, processors
-from . import products, tiles
+from ...._runtime.gpu.jit import Launcher, aligned, ceil_div
+from . import products, tables, tiles
 
 _LEAST_STEPS = 6  # in a share of a split sum, which must fill the pipeline of loads
 _LONG_TILE = 10**8  # `tiles.work` that takes one processor longer than a launch takes the host
+# The microseconds that ordered rows save a layer: for each unit of `tiles.work`, and at least for
+# each row. Measured on an H100, between lidar's gain and that of indoor scans.
+_SAVED_BY_WORK, _SAVED_BY_ROW = 1.3e-9, 5e-5
 _SPLIT, _SUMMED = products.BLOCK.value, products.SUMMED.value
 # PyTorch's newer setting follows `allow_tf32`, which raises once the newer one has been used.
 _NAMES_PRECISION = hasattr(torch.backends, "fp32_precision")
 
 Vectors = tuple[Tensor | None, ...]
 """The bias, and a norm's mean, variance, gain and shift: each contiguous, or None."""
+NO_VECTORS: Vectors = (None,) * 5
 
 
 class Kind(NamedTuple):
@@ -70,9 +75,33 @@ class Convolution:
         self._split_weight = Launcher(products.split_weight) if precision == "tf32x3" else None
         long = tiles.work(dtype.itemsize, tile.rows * taps, depth, width) >= _LONG_TILE
         steps = min(taps, 32) * ceil_div(depth, tile.depth)
-        self._most_shares = steps // _LEAST_STEPS if long and dtype != torch.float64 else 1
+        splits = long and dtype != torch.float64
+        self._most_shares = max(steps // _LEAST_STEPS, 1) if splits else 1
         self._finish_shares = Launcher(products.finish_shares, relu, self._channels)
         self._can_finish = False
+        self._saved = 0.0
+        if 1 < taps <= tables.MOST_ORDERED_TAPS:
+            work = tiles.work(dtype.itemsize, taps, depth, self._channels)
+            self._saved = max(work * _SAVED_BY_WORK, _SAVED_BY_ROW)
+            tables.compile_ordering(device)
+        self._processors = tiles.card(device).processors
+
+    def saved_by_order(self, rows: int) -> float:
+        """About how many microseconds `tables.order_rows` saves a call.
+
+        It is never used with a split sum, whose bits would then depend on it.
+        """
+        return 0 if self._shares(rows) > 1 else rows * self._saved
+
+    def _shares(self, rows: int) -> int:
+        """Enough to fill the GPU once, or twice if once would leave a quarter of it idle."""
+        if self._most_shares == 1:
+            return 1
+        programs, processors = -(-rows // self._rows) * self._across or 1, self._processors
+        shares = processors // programs
+        if shares and 4 * shares * programs < 3 * processors:
+            shares = 2 * processors // programs
+        return min(shares or 1, self._most_shares)
 
     def __call__(
         self,
@@ -97,7 +126,7 @@ class Convolution:
             self._split_weight(count // _SPLIT + 1, (rests, weight), count)
         programs = -(-rows // self._rows) * self._across
         if self._most_shares > 1:
-            shares, parts = min(processors(out) // programs or 1, self._most_shares), out
+            shares, parts = self._shares(rows), out
         if shares > 1:  # float32 sums, under the result's type so that `out` can stand in for them
             parts = out.new_empty(shares * rows * self._channels * 4 // self._dtype.itemsize)
         added, skips = (out, 0) if skip is None else (aligned(skip), 1)
@@ -115,21 +144,19 @@ class Convolution:
 convolution_of = cache(Convolution)
 
 
-def forward_kind(features: Tensor, weight: Tensor, taps: int, vectors: Vectors, relu: bool) -> Kind:
-    groups = features.shape[1] // weight.shape[-1] if weight.shape[-1] else 1
-    types = tuple([None if vector is None else vector.dtype for vector in vectors])
-    return Kind(*_layer(features, weight, taps, groups, False), relu, types)
-
-
-def backward_kind(upstream: Tensor, weight: Tensor, taps: int, groups: int) -> Kind:
-    return Kind(*_layer(upstream, weight, taps, groups, True))
-
-
-def _layer(
-    rows: Tensor, weight: Tensor, taps: int, groups: int, backward: bool
-) -> tuple[torch.dtype, int, str, int, int, int, int, bool, bool]:
+def kind_of(
+    rows: Tensor,
+    weight: Tensor,
+    groups: int,
+    backward: bool,
+    vectors: Vectors = NO_VECTORS,
+    relu: bool = False,
+) -> Kind:
     """Matrix units read half types either way round, and others only along the summed axis."""
     dtype, device, shape = rows.dtype, rows.get_device(), weight.shape
     taps_first = weight.stride(0) == 1 < shape[0] if dtype.itemsize == 2 else backward
-    sizes = (taps, groups, shape[-1], shape[0] // groups)
-    return dtype, device, precision_of(dtype, device), *sizes, taps_first, backward
+    sizes = (math.prod(shape[1:-1]), groups, shape[-1], shape[0] // groups)
+    types = tuple([None if vector is None else vector.dtype for vector in vectors])
+    return Kind(
+        dtype, device, precision_of(dtype, device), *sizes, taps_first, backward, relu, types
+    )

@@ -1,24 +1,68 @@
-"""The kernel of the weight's gradient.
+"""The weight's gradient.
 
 A program owns a block of one tap's matrix, and a share of that tap's pairs of rows. The programs of
 one share run side by side, and find its rows in the cache. The shares are then added in order.
 """
 
-import triton.language as tl
+from functools import cache
 
-from ...._runtime.gpu.jit import Kernel
+import torch
+import triton.language as tl
+from torch import Tensor
+
+from ...._runtime.gpu.jit import Kernel, Launcher, aligned, ceil_div
+from . import tiles
+from .convolution import Kind
 from .products import below, multiply_add
 
-BLOCK = tl.constexpr(256)  # weights whose shares a program adds
+_BLOCK = tl.constexpr(256)  # weights whose shares a program adds
+_MOST_PROGRAMS = 3072
+_LEAST_SHARE, _USUAL_SHARE = 256, 3000  # rows. Shorter shares are only to fill the GPU.
+
+
+class Correlation:
+    """The launches for one kind of layer and one type of gradient."""
+
+    def __init__(self, kind: Kind, dtype: torch.dtype) -> None:
+        sizes = taps, groups, depth, columns = kind.taps, kind.groups, kind.inputs, kind.outputs
+        tile = tiles.for_weight_gradient(kind.dtype.itemsize, depth, columns, kind.device)
+        blocks = ceil_div(columns, tile.columns) * ceil_div(depth, tile.depth + tile.extra)
+        self._each, self._count = taps * groups * blocks, taps * groups * depth * columns
+        self._to_fill = 2 * tiles.card(kind.device).processors // self._each
+        self._wide = torch.promote_types(kind.dtype, torch.float32)
+        self._correlate = Launcher(
+            _correlate,
+            *(*sizes, kind.precision, tile.rows, tile.columns, tile.depth, tile.extra),
+            num_warps=tile.warps,
+            num_stages=tile.stages,
+        )
+        self._add_shares, self._blocks = Launcher(_add_shares), ceil_div(self._count, _BLOCK.value)
+        self._can_add = False
+
+    def __call__(self, gradient: Tensor, upstream: Tensor, features: Tensor, pairs: Tensor) -> None:
+        """`pairs` are those of `tables.list_pairs`."""
+        rows, size = upstream.shape[0], features.shape[0]
+        shares = min(_MOST_PROGRAMS // self._each, rows // _USUAL_SHARE)
+        shares = max(shares, min(self._to_fill, rows // _LEAST_SHARE), 1)
+        parts = gradient.new_empty(shares * self._count if shares > 1 else 0, dtype=self._wide)
+        arrays = (gradient, parts, aligned(upstream), aligned(features), pairs)
+        self._correlate(shares * self._each, arrays, rows, size, shares)
+        # With one share, the first call launches no program. It compiles for a larger scan.
+        if shares > 1 or not self._can_add:
+            self._add_shares(self._blocks * (shares > 1), (gradient, parts), self._count, shares)
+            self._can_add = True
+
+
+correlation_of = cache(Correlation)
 
 
 @Kernel.aligning(4)
-def correlate(
+def _correlate(
     gradient,
     parts,
     upstream,
     features,
-    table,
+    pairs,
     rows: tl.int32,
     size: tl.int32,
     shares: tl.int32,
@@ -26,14 +70,13 @@ def correlate(
     GROUPS: tl.constexpr,
     CIN: tl.constexpr,
     COUT: tl.constexpr,
-    LISTED: tl.constexpr,
     PRECISION: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
     EXTRA: tl.constexpr,
 ):
-    """If `LISTED`, the table is that of `tables.list_pairs`. `EXTRA` channels follow `DEPTH`."""
+    """`CIN` and `COUT` are a group's. `EXTRA` more channels may follow a block's `DEPTH`."""
     across: tl.constexpr = (COUT + COLUMNS - 1) // COLUMNS
     chunks: tl.constexpr = (CIN + DEPTH + EXTRA - 1) // (DEPTH + EXTRA)
     job = tl.program_id(0)
@@ -47,17 +90,13 @@ def correlate(
         extra = first + DEPTH + tl.arange(0, EXTRA)
         extra_inside = below(extra, CIN, DEPTH + EXTRA)
         extra_sums = tl.zeros((COLUMNS, EXTRA), parts.dtype.element_ty)
-    count = rows
-    if LISTED:
-        table += tap.to(tl.int64) * (2 * rows.to(tl.int64) + 1) + 1
-        count = tl.load(table - 1)
-    else:
-        table += tap.to(tl.int64) * rows
+    pairs += tap.to(tl.int64) * (2 * rows.to(tl.int64) + 1) + 1
+    count = tl.load(pairs - 1)
     length = tl.cdiv(count, shares * ROWS) * ROWS
     for start in range(share * length, tl.minimum(share * length + length, count), ROWS):
         pair = start + tl.arange(0, ROWS)
-        source = tl.load(table + pair, pair < count, -1)
-        row = tl.load(table + rows + pair, pair < count, 0) if LISTED else pair
+        source = tl.load(pairs + pair, pair < count, -1)
+        row = tl.load(pairs + rows + pair, pair < count, 0)
         found = source.to(tl.uint32) < size.to(tl.uint32)
         at = (row.to(tl.int64) * GROUPS + group)[None, :] * COUT + column[:, None]
         above = tl.load(upstream + at, found[None, :] & wanted[:, None], 0)
@@ -83,9 +122,9 @@ def correlate(
 
 
 @Kernel
-def add_shares(gradient, parts, count: tl.int32, shares: tl.int32):
-    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    sums = tl.zeros((8, BLOCK), parts.dtype.element_ty)
+def _add_shares(gradient, parts, count: tl.int32, shares: tl.int32):
+    at = tl.program_id(0) * _BLOCK + tl.arange(0, _BLOCK)
+    sums = tl.zeros((8, _BLOCK), parts.dtype.element_ty)
     for first in range(0, shares, 8):
         share = first + tl.arange(0, 8)[:, None]
         sums += tl.load(parts + share.to(tl.int64) * count + at, (share < shares) & (at < count), 0)

@@ -1,9 +1,8 @@
-"""Other forms of a kernel map's table, which make large layers quicker, and when they pay.
+"""Other forms of a kernel map's table, which make layers quicker.
 
 Neither changes the order of a result's rows.
 """
 
-import math
 from collections.abc import Sequence
 from functools import cache
 
@@ -13,37 +12,21 @@ from torch import Tensor
 
 from ...._runtime.gpu.jit import Kernel, ceil_div
 from ...._runtime.gpu.lanes import word
-from . import tiles
 
-ONE_USE, KEPT = 4e10, 1.2e10
-"""The `tiles.work` from which it pays to order a table for one layer, and for all that share it."""
-
-_LEAST_ROWS = 2048  # with fewer, too few blocks have like rows
-_GATHERED = 64  # narrower layers take as long as this, since their time goes to gathering
-_SEGMENT_BITS = 17  # rows are ordered within segments, whose inputs stay in the cache
-_LISTED_BYTES = 160  # narrower rows are as quickly skipped as listed
+MOST_ORDERED_TAPS = 32
 _ROWS, _RUN = tl.constexpr(256), tl.constexpr(2048)
 
 
-def rows_to_order(features: Tensor, weight: Tensor, least: float) -> float:
-    """From how many rows a layer does the `least` work, and should be given `order_rows`."""
-    return _rows_to_order(features.itemsize, weight.shape, least, features.get_device())
+def time_to_order(rows: int) -> float:
+    """About how many microseconds `order_rows` takes: first the host's, then an H100's."""
+    return 150 + rows * 3.5e-4
 
 
 @cache
-def _rows_to_order(itemsize: int, weight: tuple[int, ...], least: float, device: int) -> float:
-    taps = math.prod(weight[1:-1])
-    if not 1 < taps <= 32:
-        return math.inf
-    if device >= 0:  # so that a larger scan than the first compiles nothing
+def compile_ordering(device: int) -> None:
+    """So that a larger scan than the first compiles nothing."""
+    if device >= 0:
         order_rows(torch.empty((1, 0), dtype=torch.int32, device=device), (1,))
-    depth, columns = max(weight[-1], _GATHERED), max(weight[0], _GATHERED)
-    return max(least / tiles.work(itemsize, taps, depth, columns), _LEAST_ROWS)
-
-
-def pairs_pay(features: Tensor, weight: Tensor) -> bool:
-    """Whether the weight's gradient goes by `list_pairs`."""
-    return max(weight.shape[0], weight.shape[-1]) * features.itemsize >= _LISTED_BYTES
 
 
 def order_rows(table: Tensor, kernel_size: Sequence[int]) -> Tensor:
@@ -54,11 +37,10 @@ def order_rows(table: Tensor, kernel_size: Sequence[int]) -> Tensor:
     """
     (taps, rows), table = table.shape, table.contiguous()
     keys, ordered = table.new_empty(rows), table.new_empty((taps + 1, rows))
-    bits = 31 - (rows >> _SEGMENT_BITS).bit_length()
     sizes = [size for size in kernel_size if size > 1]
     height, width = (1, 1, *sizes)[-2:]
     programs = ceil_div(rows, _ROWS.value)
-    _write_keys(programs, keys, table, rows, taps, height, width, bits, _SEGMENT_BITS)
+    _write_keys(programs, keys, table, rows, taps, height, width)
     _permute(programs, ordered, table, keys.argsort(stable=True), rows, taps)
     return ordered
 
@@ -81,8 +63,6 @@ def _write_keys(
     taps: tl.int32,
     height: tl.int32,
     width: tl.int32,
-    bits: tl.int32,
-    segment_bits: tl.int32,
 ):
     """A key's first bits say which faces of the kernel a row uses, and the others which taps.
 
@@ -95,19 +75,19 @@ def _write_keys(
         used |= (source >= 0).to(tl.int32) << each
     place = (tap // (height * width), tap // width % height, tap % width)
     sizes = (taps // (height * width), height, width)
-    key, outer = tl.zeros((_ROWS,), tl.int64), tl.zeros((32,), tl.int32)
+    key, outer = tl.zeros((_ROWS,), tl.int32), tl.zeros((32,), tl.int32)
     for axis in tl.static_range(3):
         for side in tl.static_range(2):
             face = (place[axis] == side * (sizes[axis] - 1)) & (tap < taps)
-            key = key << 1 | (used & word(face) != 0).to(tl.int64)
+            key = key << 1 | (used & word(face) != 0).to(tl.int32)
             outer += face.to(tl.int32)
     rarity = tl.where(tap < taps, (6 - outer) * 32 + tap, 1024 + tap)
     rank = tl.sum((rarity[None, :] < rarity[:, None]).to(tl.int32), 1)
     for each in range(25):
-        key = key << 1 | (used & word(rank == each) != 0).to(tl.int64)
+        key = key << 1 | (used & word(rank == each) != 0).to(tl.int32)
     for level in tl.static_range(5):  # a Gray code's place in its sequence
         key ^= key >> (1 << level)
-    tl.store(keys + row, (row >> segment_bits) << bits | (key >> 31 - bits), row < rows)
+    tl.store(keys + row, key, row < rows)
 
 
 @Kernel

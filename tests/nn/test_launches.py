@@ -1,0 +1,153 @@
+"""A GPU's short way to a layer's launches gives what the operators give."""
+# ruff: noqa: E402
+
+import copy
+import weakref
+
+import pytest
+from backends import BACKENDS, has_gpu, require
+
+torch = require("torch")
+
+from sparse_models import block, tensor, through_operators
+from torch.testing import assert_close
+
+from pointbox import nn
+
+on_gpu = pytest.mark.skipif(not has_gpu(), reason="PyTorch finds no GPU")
+
+
+@pytest.fixture
+def gpu():
+    backend = BACKENDS["cuda" if has_gpu() else "interpreter"]
+    backend.prepare()
+    torch.manual_seed(0)
+    return backend
+
+
+def step(unit, x, gradient):
+    leaf = x.with_features(x.features.detach().requires_grad_())
+    same = isinstance(unit.conv, nn.SubmanifoldConv) and unit.norm is not None
+    out = unit(leaf, leaf if same else None).features
+    leaves = [leaf.features, *[each for each in unit.parameters() if each.requires_grad]]
+    return out, gradient(out, leaves), unit.state_dict()
+
+
+def plainly(out, leaves):
+    return torch.autograd.grad(out.sin().sum(), leaves)
+
+
+def twice(out, leaves):
+    return [torch.autograd.grad(out.sum(), leaves, retain_graph=True), plainly(out, leaves)]
+
+
+def with_a_graph(out, leaves):
+    return torch.autograd.grad(out.sin().sum(), leaves, create_graph=True)
+
+
+def batched(out, leaves):
+    upstream = torch.stack([out.detach().cos(), torch.ones_like(out)])
+    return torch.autograd.grad(out, leaves, upstream, is_grads_batched=True)
+
+
+def submanifold():
+    return block(nn.SubmanifoldConv(4, 4, (1, 3, 3)))
+
+
+def changed(change):
+    def make():
+        change(unit := submanifold())
+        return unit
+
+    return make
+
+
+UNITS = {
+    "submanifold": submanifold,
+    "strided": lambda: block(nn.Conv(4, 6, 2, stride=2, groups=2, bias=False), relu=False),
+    "bare": lambda: nn.ConvBlock(nn.SubmanifoldConv(4, 4, (1, 3, 3))),
+    "frozen norm": changed(lambda unit: unit.norm.eval()),
+    "frozen weight": changed(lambda unit: unit.conv.requires_grad_(False)),
+    "no affine": changed(lambda unit: setattr(unit, "norm", nn.BatchNorm(4, affine=False))),
+    "cumulative": changed(lambda unit: setattr(unit.norm, "momentum", None)),
+    "untracked": changed(lambda unit: setattr(unit.norm, "track_running_stats", False)),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "gradient"),
+    [
+        *[(name, plainly) for name in UNITS],
+        *[("submanifold", gradient) for gradient in (twice, with_a_graph, batched)],
+    ],
+)
+def test_results_gradients_and_statistics(gpu, name, gradient):
+    unit = UNITS[name]()
+    ours = copy.deepcopy(unit).to(gpu.device)
+    with gpu.context():
+        got = [step(ours, tensor(gpu.device, count), gradient) for count in (30, 21)]
+    with through_operators():
+        wanted = [step(unit, tensor("cpu", count), gradient) for count in (30, 21)]
+    assert_close(got, wanted, atol=1e-4, rtol=1e-4, check_device=False)
+
+
+def test_a_block_in_training_is_one_node_and_has_no_second_derivative(gpu):
+    unit, x = submanifold().to(gpu.device).requires_grad_(False), tensor(gpu.device, 20)
+    leaf = x.features.requires_grad_()
+    with gpu.context():
+        out = unit(x, x).features
+        assert {type(node).__name__ for node, _ in out.grad_fn.next_functions if node} == {
+            "AccumulateGrad"
+        }
+        (gradient,) = torch.autograd.grad(out.sum(), leaf, create_graph=True)
+        with pytest.raises(NotImplementedError, match="no second derivatives"):
+            gradient.square().sum().backward()
+
+
+def test_a_loss_keeps_no_map_after_its_backward_pass(gpu):
+    x = tensor(gpu.device, 20)
+    with gpu.context():
+        loss = submanifold().to(gpu.device)(x).features.sum()
+        forms = weakref.ref(x.coordinates.kernel_map((1, 3, 3)).forms)
+        del x
+        loss.backward()
+    assert forms() is None
+
+
+@on_gpu
+@pytest.mark.parametrize("channels", [(32, 32), (64, 64), (96, 96), (192, 128), (384, 256)])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_cuda_wide_layers_on_many_rows_repeat_and_equal_float64_products(channels, dtype):
+    torch.manual_seed(0)
+    conv = nn.SubmanifoldConv(*channels, 3, bias=False).to("cuda", dtype)
+    x = tensor("cuda", 150_000, channels[0], shape=(90, 90, 90)).to(dtype)
+    leaves = [x.features.requires_grad_(), conv.weight]
+    upstream = torch.randn(150_000, channels[1], device="cuda", dtype=dtype)
+    first, *others = (  # the map's rows are ordered by the time of the last
+        [out := conv(x).features, *torch.autograd.grad(out, leaves, upstream)] for _ in range(12)
+    )
+    assert_close(others[-1], first, atol=0, rtol=0)
+    features, weight = (each.detach().double().requires_grad_() for each in leaves)
+    padded, table = (
+        torch.nn.functional.pad(features, (0, 0, 0, 1)),
+        x.coordinates.kernel_map(3).table,
+    )
+    exact = sum(
+        (padded[rows.clamp_min(0)] * (rows >= 0)[:, None]) @ weight.flatten(1, 3)[:, tap].T
+        for tap, rows in enumerate(table.long())
+    )
+    wanted = [exact, *torch.autograd.grad(exact, [features, weight], upstream.double())]
+    for ours, other in zip(first, wanted, strict=True):
+        assert (ours - other).norm() < max(torch.finfo(dtype).eps, 1e-5) * other.norm()
+
+
+@on_gpu
+@torch.no_grad()
+def test_cuda_a_graph_orders_no_table_from_outside_it(monkeypatch):
+    conv, x = nn.SubmanifoldConv(4, 4, 3).cuda(), tensor("cuda")
+    wanted = conv(x).features
+    monkeypatch.setattr("pointbox._ops.sparse_conv.gpu.tables.time_to_order", lambda rows: 0)
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        conv(x)
+    assert x.coordinates.kernel_map(3).forms.ordered is None
+    assert torch.equal(conv(x).features, wanted)
