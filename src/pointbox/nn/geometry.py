@@ -36,7 +36,6 @@ class Kernel(NamedTuple):
         stride, padding = per_axis("stride", stride, ndim, 1), per_axis("padding", padding, ndim, 0)
         return cls(size, stride, padding, dilation)
 
-    @memoized
     def is_centred(self) -> bool:
         return all(s == 1 and 2 * p == d * (k - 1) for k, s, p, d in zip(*self, strict=True))
 
