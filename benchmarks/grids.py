@@ -70,5 +70,5 @@ def shell(side: int) -> Grid:
         abs(np.sqrt(x + squares[:, None] + squares) - side / 2 + 0.625) < 0.625 for x in squares
     )
     cells = np.concatenate([np.insert(np.argwhere(p), 0, x, axis=1) for x, p in enumerate(planes)])
-    cells = np.insert(cells, 0, 0, axis=1).astype(np.int32)
+    cells = np.ascontiguousarray(np.insert(cells, 0, 0, axis=1), np.int32)  # as the peers assume
     return Grid(np.zeros((len(cells), 0), np.float32), cells, [side] * 3, 1)

@@ -106,6 +106,7 @@ def test_the_operators_take_its_maps(device):
 
 def test_a_unet_builds_each_map_once(device):
     _, names = operators_run(lambda: UNet().to(device)(*inputs(device)))
+    names = " ".join(names).replace("reach_and_link", "reach_cells link_cells").split()
     counts = [names.count(name) for name in ("reach_cells", "link_cells", "reverse_table")]
     assert counts == [2, 5, 1]
 

@@ -9,7 +9,7 @@ from backends import BACKENDS, has_gpu, require
 
 torch = require("torch")
 
-from sparse_models import block, tensor, through_operators
+from sparse_models import block, operators_run, tensor, through_operators
 from torch.testing import assert_close
 
 from pointbox import nn
@@ -66,6 +66,7 @@ UNITS = {
     "submanifold": submanifold,
     "strided": lambda: block(nn.Conv(4, 6, 2, stride=2, groups=2, bias=False), relu=False),
     "bare": lambda: nn.ConvBlock(nn.SubmanifoldConv(4, 4, (1, 3, 3))),
+    "pointwise": lambda: block(nn.SubmanifoldConv(4, 4, 1)),
     "frozen norm": changed(lambda unit: unit.norm.eval()),
     "frozen weight": changed(lambda unit: unit.conv.requires_grad_(False)),
     "no affine": changed(lambda unit: setattr(unit, "norm", nn.BatchNorm(4, affine=False))),
@@ -79,6 +80,7 @@ UNITS = {
     [
         *[(name, plainly) for name in UNITS],
         *[("submanifold", gradient) for gradient in (twice, with_a_graph, batched)],
+        ("pointwise", batched),
     ],
 )
 def test_results_gradients_and_statistics(gpu, name, gradient):
@@ -102,6 +104,31 @@ def test_a_block_in_training_is_one_node_and_has_no_second_derivative(gpu):
         (gradient,) = torch.autograd.grad(out.sum(), leaf, create_graph=True)
         with pytest.raises(NotImplementedError, match="no second derivatives"):
             gradient.square().sum().backward()
+
+
+@pytest.mark.parametrize(("offset", "launches"), [(0, 1), (1, 2)])
+def test_a_strided_map_comes_with_its_cells_even_if_they_outgrow_the_guess(gpu, offset, launches):
+    cells = torch.tensor([[0, 4 * at + offset, offset, offset] for at in range(5)])
+
+    def table(device):
+        fine = nn.Coordinates(cells.to(device))
+        return fine.kernel_map(3, fine.downsample(3, 2, padding=1), stride=2, padding=1).table
+
+    with gpu.context():
+        got, names = operators_run(lambda: table(gpu.device))
+    assert names == ["reach_and_link"] * launches
+    assert torch.equal(got.cpu(), table("cpu"))
+
+
+@pytest.mark.parametrize(("rows", "ndim"), [(1, 1), (1025, 3), (20_000, 4)])
+def test_cells_are_copied_and_measured(gpu, rows, ndim):
+    cells = torch.randint(-(10**6), 10**6, (1 + ndim, rows), dtype=torch.int32).T
+    cells[:, 0] %= 5
+    with gpu.context():
+        got = nn.Coordinates(cells.to(gpu.device))
+    assert torch.equal(got.cells.cpu(), cells)
+    assert (got.batch_size, *got.bounds.high) == tuple((cells.amax(0) + 1).tolist())
+    assert got.bounds.low == tuple(cells.amin(0)[1:].tolist())
 
 
 def test_a_loss_keeps_no_map_after_its_backward_pass(gpu):

@@ -255,7 +255,10 @@ def sparse(given):
     cells, exact = torch.zeros(9, 4, dtype=torch.int32), given.points.dtype == torch.float64
     shape = (5000 if exact else 50,) * 3  # the larger takes several levels
     halved = pointbox.kernel_map(cells, shape, 3, stride=2, max_cells=9)
-    x = nn.SparseTensor(given.points.new_zeros(9, 128, requires_grad=True), nn.Coordinates(cells))
+    with mock.patch.object(torch.Tensor, "tolist", return_value=[[[0]] * 4] * 2):
+        coordinates = nn.Coordinates(cells)
+    coordinates.cells = cells
+    x = nn.SparseTensor(given.points.new_zeros(9, 128, requires_grad=True), coordinates)
     x.coordinates.kernel_map(2, x.coordinates.generate(2, 2, max_cells=9, mixed=True), stride=2)
     pointbox.sparse_max_pool(x.features, halved).sum().backward()
     block = nn.ConvBlock(nn.SubmanifoldConv(128, 128, 3), nn.BatchNorm(128), nn.ReLU())
@@ -264,6 +267,7 @@ def sparse(given):
         depthwise.to(x.features)(block.to(x.features)(x, x)).features.sum().backward()
     if not exact:
         nn.SubmanifoldConv(128, 96, 3).half()(x.to(torch.float16)).features.sum().backward()
+        nn.SubmanifoldConv(128, 16, 1)(x).features.sum().backward()
         with torch.no_grad():
             block.eval().half()(x.to(torch.float16))
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .._frameworks.torch.adapter import run
 from .._frameworks.torch.state import is_legacy_batched
-from .._ops.batch_norm import gpu as batch_norm
+from .._ops.batch_norm.gpu import Normalization
 from .._ops.batch_norm.spec import normalize_rows
 from .._ops.kernel_maps.spec import reverse_table
 from .._ops.sparse_conv.gpu import tables
@@ -27,31 +27,43 @@ _LAYERS_A_MAP = 4  # a guess at how many more will use a submanifold map
 
 
 class Inference:
-    """One kernel with no gradient, which also applies an evaluated norm, a residual and a ReLU."""
+    """One kernel with no gradient, which also applies an evaluated norm, a residual and a ReLU.
+
+    A layer with no kernel map has one tap, and keeps its cells.
+    """
 
     def __init__(
-        self, features: Tensor, weight: Tensor, groups: int, vectors: Vectors, relu: bool
-    ) -> None:
-        self.kind = kind_of(features, weight, groups, False, vectors, relu)
-        self.convolve = convolution_of(self.kind)
-
-    def is_current(self) -> bool:
-        """Whether PyTorch's TF32 setting is still what it was."""
-        kind = self.kind
-        return kind.dtype.itemsize != 4 or precision_of(kind.dtype, kind.device) == kind.precision
-
-    def __call__(
         self,
         features: Tensor,
         weight: Tensor,
-        kernel_map: KernelMap,
+        kernel_map: KernelMap | None,
+        groups: int,
+        vectors: Vectors,
+        relu: bool,
+    ) -> None:
+        kind = kind_of(features, weight, groups, False, vectors, relu)
+        self.kind = kind._replace(mapped=kernel_map is not None)
+        self.convolve, self.is_float32 = convolution_of(self.kind), kind.dtype == torch.float32
+
+    def is_current(self) -> bool:
+        """Whether PyTorch's TF32 setting is still what it was."""
+        return precision_of(self.kind.dtype, self.kind.device) == self.kind.precision
+
+    def run(
+        self,
+        rows: int,
+        features: Tensor,
+        weight: Tensor,
+        kernel_map: KernelMap | None,
         vectors: Vectors,
         residual: Tensor | None,
         norm: Any,
     ) -> Tensor:
-        table, epsilon = kernel_map.table, 0.0 if norm is None else float(norm.eps)
-        out = features.new_empty((table.shape[1], weight.shape[0]))
-        ordered = _ordered(kernel_map, self.convolve, 1)
+        out, epsilon = (
+            features.new_empty(rows, self.convolve.channels),
+            0.0 if norm is None else float(norm.eps),
+        )
+        table, ordered = _tables(kernel_map, self.convolve, rows, 1)
         self.convolve(out, features, weight, table, ordered, False, vectors, residual, epsilon)
         return out
 
@@ -60,36 +72,54 @@ class Training(Inference):
     """The convolution, then perhaps a norm in training with its residual and ReLU, as one node."""
 
     def __init__(
-        self, features: Tensor, weight: Tensor, groups: int, vectors: Vectors, relu: bool
-    ) -> None:
-        super().__init__(features, weight, groups, (vectors[0], *NO_VECTORS[1:]), False)
-        self.convolve_back = convolution_of(kind_of(features, weight, groups, True))
-        self.correlate, self.relu = correlation_of(self.kind, weight.dtype), relu
-
-    def __call__(
         self,
         features: Tensor,
         weight: Tensor,
-        kernel_map: KernelMap,
+        kernel_map: KernelMap | None,
+        groups: int,
+        vectors: Vectors,
+        relu: bool,
+    ) -> None:
+        super().__init__(features, weight, kernel_map, groups, (vectors[0], *NO_VECTORS[1:]), False)
+        back = kind_of(features, weight, groups, True)._replace(mapped=self.kind.mapped)
+        self.convolve_back, self.correlate = (
+            convolution_of(back),
+            correlation_of(self.kind, weight.dtype),
+        )
+        self.normalization, self.relu = Normalization(weight.shape[0]), relu
+        self.wide = torch.promote_types(features.dtype, torch.float32)
+
+    def run(
+        self,
+        rows: int,
+        features: Tensor,
+        weight: Tensor,
+        kernel_map: KernelMap | None,
         vectors: Vectors,
         residual: Tensor | None,
         norm: Any,
     ) -> Tensor:
         bias, _, _, gain, shift = vectors
-        return _record(features, weight, bias, gain, shift, residual, self, kernel_map, norm)  # type: ignore[no-any-return]
+        return _record(
+            features, weight, bias, gain, shift, residual, (self, rows, kernel_map, norm)
+        )  # type: ignore[no-any-return]
 
 
-def _ordered(kernel_map: KernelMap, convolve: Convolution, passes: int) -> Tensor | None:
-    """The ordered table, once what it has been and will be worth covers the time to make it."""
+def _tables(
+    kernel_map: KernelMap | None, convolve: Convolution, rows: int, passes: int
+) -> tuple[Tensor | None, Tensor | None]:
+    """The table, and its ordered form once what that saves will cover the time to make it."""
+    if kernel_map is None:
+        return None, None
     table, forms = kernel_map.table, kernel_map.forms
-    if not (saving := passes * convolve.saved_by_order(rows := table.shape[1])):
-        return None
+    if not (saving := convolve.saved_by_order(rows)):
+        return table, None
     if forms.ordered is None:
-        expected = saving * (_LAYERS_A_MAP if kernel_map.input_cells is None else 1 / passes)
+        expected = saving * (passes * _LAYERS_A_MAP if kernel_map.input_cells is None else 1)
         if forms.forgone + expected >= tables.time_to_order(rows) and forms.can_keep(table):
             forms.ordered = tables.order_rows(table, kernel_map.kernel_size)
-        forms.forgone += saving
-    return forms.ordered
+        forms.forgone += passes * saving
+    return table, forms.ordered
 
 
 def _pairs(table: Tensor, forms: Forms) -> Tensor:
@@ -111,68 +141,79 @@ class _Layer(torch.autograd.Function):
         gain: Tensor | None,
         shift: Tensor | None,
         residual: Tensor | None,
-        layer: Training,
-        kernel_map: KernelMap,
-        norm: Any,
+        call: tuple[Training, int, KernelMap | None, Any],
     ) -> Tensor:
-        table, cast = kernel_map.table, weight.to(features.dtype)
-        out = features.new_empty((table.shape[1], weight.shape[0]))
-        ordered, vectors = _ordered(kernel_map, layer.convolve, 2), (bias, *NO_VECTORS[1:])
-        layer.convolve(out, features, cast, table, ordered, False, vectors, None, 0.0)
+        (layer, rows, kernel_map, norm), cast = call, weight.to(features.dtype)
+        out = features.new_empty(rows, layer.convolve.channels)
+        table, ordered = _tables(kernel_map, layer.convolve, rows, 2)
+        layer.convolve(
+            out, features, cast, table, ordered, False, (bias, *NO_VECTORS[1:]), None, 0.0
+        )
+        ctx.layer, ctx.forms, ctx.mirrored = layer, None, True
         hidden = cells = statistics = None
+        if kernel_map is not None:
+            ctx.forms, ctx.mirrored = kernel_map.forms, kernel_map.input_cells is None
+            cells = kernel_map.cells if kernel_map.padded else None
         if norm is not None:
-            hidden, out, ctx.epsilon = out, torch.empty_like(out), float(norm.eps)
-            cells, buffers = kernel_map.cells if kernel_map.padded else None, norm._buffers
-            wide = torch.promote_types(out.dtype, torch.float32)
-            statistics = out.new_empty((4, out.shape[1]), dtype=wide)
+            hidden, out, ctx.epsilon, buffers = (
+                out,
+                torch.empty_like(out),
+                float(norm.eps),
+                norm._buffers,
+            )
+            statistics = out.new_empty(4, layer.convolve.channels, dtype=layer.wide)
             running = (
                 buffers["running_mean"],
                 buffers["running_var"],
                 buffers["num_batches_tracked"],
             )
             terms = (gain, shift, residual, cells, ctx.epsilon, layer.relu)
-            batch_norm.normalize_rows(hidden, *terms, out, statistics, running, norm.momentum)
+            layer.normalization.forward(hidden, *terms, out, statistics, running, norm.momentum)
         inputs = (features, weight, bias, gain, shift, residual)
         ctx.save_for_backward(*inputs, table, cells, cast, hidden, statistics)
-        ctx.layer, ctx.forms, ctx.mirrored = layer, kernel_map.forms, kernel_map.input_cells is None
         return out
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled() or type(upstream) is not Tensor or is_legacy_batched(upstream):
-            return *_through_operators(ctx, upstream), None, None, None
+            return *_through_operators(ctx, upstream), None
         features, weight, bias, gain, shift, residual, table, cells, cast, hidden, statistics = (
             ctx.saved_tensors
         )
         layer, wanted = ctx.layer, ctx.needs_input_grad
         # Unlike the saved tensors, an attribute would live as long as the loss does.
-        forms, ctx.forms = ctx.forms or Forms(table), None
+        forms, ctx.forms = ctx.forms or Forms(features), None
         of_features = of_weight = of_bias = of_gain = of_shift = of_residual = None
         if hidden is not None:
             above, upstream = upstream, torch.empty_like(hidden)
-            of_gain, of_shift, of_residual = (
-                None if each is None else each.new_empty(each.shape)
-                for each in (gain, shift, residual)
-            )
+            of_gain = None if gain is None else torch.empty_like(gain)
+            of_shift = None if shift is None else torch.empty_like(shift)
+            of_residual = None if residual is None else torch.empty_like(hidden)
             terms = (gain, shift, residual, cells, statistics, layer.relu)
-            results = (upstream, of_gain, of_shift, of_residual)
-            batch_norm.normalize_rows_backward(above, hidden, *terms, *results)
+            layer.normalization.backward(
+                above, hidden, *terms, upstream, of_gain, of_shift, of_residual
+            )
         if wanted[1]:
             of_weight = weight.new_empty(weight.shape)
-            layer.correlate(of_weight, upstream, features, _pairs(table, forms))
+            layer.correlate(
+                of_weight, upstream, features, None if table is None else _pairs(table, forms)
+            )
         if bias is not None and wanted[2]:
             of_bias = upstream.sum(0, dtype=torch.promote_types(upstream.dtype, bias.dtype))
         if wanted[0]:
-            convolve, ordered = layer.convolve_back, None
+            convolve, ordered, of_features = (
+                layer.convolve_back,
+                None,
+                features.new_empty(features.shape),
+            )
             if not ctx.mirrored:
                 (table,) = run(reverse_table, table, features)
-            elif convolve.saved_by_order(table.shape[1]):
+            elif forms.ordered is not None and convolve.saved_by_order(features.shape[0]):
                 ordered = forms.ordered
-            of_features = features.new_empty(features.shape)
             convolve(
                 of_features, upstream, cast, table, ordered, ctx.mirrored, NO_VECTORS, None, 0.0
             )
-        return of_features, of_weight, of_bias, of_gain, of_shift, of_residual, None, None, None
+        return of_features, of_weight, of_bias, of_gain, of_shift, of_residual, None
 
 
 # `Function.apply` first spends microseconds on the transforms that `_prepared` has ruled out.
@@ -183,6 +224,8 @@ def _through_operators(ctx: Any, upstream: Tensor) -> list[Tensor | None]:
     """The same gradients, for a backward pass that is itself batched, traced or differentiated."""
     *given, table, cells, _, hidden, _ = ctx.saved_tensors
     creates_graph = torch.is_grad_enabled()
+    if table is None:
+        table = torch.arange(len(given[0]), dtype=torch.int32, device=given[0].device)[None]
     with torch.enable_grad():
         # Views, since the features and the residual may be one tensor, or depend on each other.
         inputs = [None if each is None else each.view_as(each) for each in given]

@@ -6,12 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._frameworks.torch import execution
 from .._ops.kernel_maps.window import Sizes
 from ._rows import conv_features
 from .coordinates import Coordinates
 from .fusion import is_norm, is_relu
 from .geometry import Kernel, dense_shape
-from .state import is_readable, memoized
+from .state import is_compiling, is_readable, memoized
 from .tensor import SparseTensor
 
 Step = Callable[[Any], Any] | None
@@ -71,7 +72,9 @@ def convolve(
 ) -> SparseTensor:
     """`functional.conv`, for a checked kernel and target."""
     source = x.coordinates
-    kernel_map = source.link(kernel, target, transposed)
+    kernel_map = None
+    if not (target is source and groups == 1 and _is_pointwise(source, kernel)):
+        kernel_map = source.link(kernel, target, transposed)
     if norm is not None and not is_norm(norm):
         features = conv_features(x.features, weight, bias, kernel_map, groups)
         return finish(on(target, features, source), norm, residual, activation)
@@ -80,6 +83,13 @@ def convolve(
     features = conv_features(x.features, weight, bias, kernel_map, groups, norm, added, relu)
     result = on(target, features, source)
     return result if relu else apply(activation, result)
+
+
+def _is_pointwise(cells: Coordinates, kernel: Kernel) -> bool:
+    """Whether each row reads itself alone, on a GPU, where making that map would cost a launch."""
+    if max(kernel.size) > 1 or cells.padded or cells.overflow is not None:
+        return False
+    return not is_compiling() and kernel.is_centred() and execution.backend_of(cells.cells) == "gpu"
 
 
 def on(target: Coordinates, features: Tensor, source: Coordinates) -> SparseTensor:

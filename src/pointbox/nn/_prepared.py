@@ -41,7 +41,7 @@ def vectors_of(bias: Tensor | None, norm: Any) -> _Vectors:
 def attempt(
     features: Tensor,
     weight: Tensor,
-    kernel_map: KernelMap,
+    kernel_map: KernelMap | None,
     groups: int,
     vectors: _Vectors,
     norm: Any,
@@ -49,26 +49,26 @@ def attempt(
     relu: bool,
 ) -> Tensor | None:
     """The layer's result, or None if no call like this one has been prepared."""
-    prepared = _PREPARED.get(_key(features, weight, groups, vectors, norm, residual, relu))
-    if prepared is None or is_traced() or is_transformed():
+    key, tensors = _describe(features, weight, kernel_map, groups, vectors, norm, residual, relu)
+    if (prepared := _PREPARED.get(key)) is None or is_traced() or is_transformed():
         return None
-    (matches, launch), table = prepared, kernel_map.table
-    # The guard refuses a tensor that it is given twice.
-    others = [each for each in (residual, *vectors) if each is not None and each is not features]
-    if not (matches(features, weight, table, *others) and launch.is_current()):
+    matches, layer = prepared
+    if not matches(*tensors) or (layer.is_float32 and not layer.is_current()):
         return None
-    rows, inputs = table.shape[1], kernel_map.input_cells
-    if features.shape[0] != (rows if inputs is None else inputs.shape[0]):
+    rows = size = features.shape[0]
+    if kernel_map is not None:
+        rows, inputs = kernel_map.table.shape[1], kernel_map.input_cells
+        if size != (rows if inputs is None else inputs.shape[0]):
+            return None
+    if not (rows and size) or (residual is not None and residual.shape[0] != rows):
         return None
-    if not (rows and features.shape[0]) or (residual is not None and residual.shape[0] != rows):
-        return None
-    return launch(features, weight, kernel_map, vectors, residual, norm)
+    return layer.run(rows, features, weight, kernel_map, vectors, residual, norm)
 
 
 def prepare(
     features: Tensor,
     weight: Tensor,
-    kernel_map: KernelMap,
+    kernel_map: KernelMap | None,
     groups: int,
     vectors: _Vectors,
     norm: Any,
@@ -76,36 +76,34 @@ def prepare(
     relu: bool,
 ) -> Tensor | None:
     """Record a call that has passed its checks and run it, or give None if it has no short way."""
-    table = kernel_map.table
-    others = [each for each in (residual, *vectors) if each is not None and each is not features]
-    tensors = [features, weight, table, *others]
     if TensorGuards is None or is_traced() or execution.backend_of(features) != "gpu":
         return None
-    if not all(type(each) in PLAIN_TENSORS for each in tensors):
+    key, tensors = _describe(features, weight, kernel_map, groups, vectors, norm, residual, relu)
+    if not all(type(each) in PLAIN_TENSORS for each in tensors) or not features.is_floating_point():
         return None
     if not all(each is None or each.is_contiguous() for each in vectors):
         return None
     if residual is not None and residual.dtype != features.dtype:
         return None
-    from ._launches import Inference, Training  # they need Triton
-
-    trains, mode = needs_gradient(features, weight, residual, *vectors), _mode_of(norm)
+    trains, mode = needs_gradient(*tensors), _mode_of(norm)
     if mode == "other" or (mode == "evaluates" and trains):
         return None
     if mode == "absent" and (residual is not None or relu):
         return None
-    kind = Training if trains or mode == "tracks" else Inference
+    from ._launches import Inference, Training  # they need Triton
+
     sizes: list[Any] = [[*each.shape] for each in tensors]
     strides: list[Any] = [[*each.stride()] for each in tensors]
-    sizes[0][0] = sizes[2][1] = None
-    strides[0] = strides[2] = [None, None]
-    if residual is not None and residual is not features:
-        sizes[3], strides[3] = [None, residual.shape[1]], [None, None]
+    for at, each in enumerate(tensors):  # the number of rows may vary
+        if each is features or each is residual:
+            sizes[at][0], strides[at] = None, [None, None]
+        elif kernel_map is not None and each is kernel_map.table:
+            sizes[at][1], strides[at] = None, [None, None]
     guards = TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides)
     if len(_PREPARED) >= _MOST_KINDS:
         _PREPARED.clear()
-    key = _key(features, weight, groups, vectors, norm, residual, relu)
-    _PREPARED[key] = guards.check, kind(features, weight, groups, vectors, relu)
+    kind = Training if trains or mode == "tracks" else Inference
+    _PREPARED[key] = guards.check, kind(features, weight, kernel_map, groups, vectors, relu)
     return attempt(features, weight, kernel_map, groups, vectors, norm, residual, relu)
 
 
@@ -123,20 +121,37 @@ def _mode_of(norm: Any) -> str:
     return "tracks" if plain and count.device == mean.device else "other"
 
 
-def _key(
+def _describe(
     features: Tensor,
     weight: Tensor,
+    kernel_map: KernelMap | None,
     groups: int,
     vectors: _Vectors,
     norm: Any,
     residual: Tensor | None,
     relu: bool,
-) -> Any:
-    """What the guard does not compare, and enough else to keep a model's layers apart."""
+) -> tuple[Any, list[Tensor]]:
+    """A key and the tensors to guard. The key has what the guard misses, and keeps layers apart."""
     bias, _, _, gain, shift = vectors
-    return (
-        (weight.shape, features.dtype, features.get_device(), features.requires_grad, groups),
-        (bias is None, _mode_of(norm), gain is None, shift is None),
-        (residual is None, residual is features, relu),
-        (torch.is_grad_enabled(), torch.is_autocast_enabled(), BACKEND.get()),
+    table, padded = (None, None) if kernel_map is None else (kernel_map.table, kernel_map.padded)
+    added = None if residual is features else residual  # the guard refuses a tensor twice
+    key = (
+        (
+            weight.shape,
+            features.dtype,
+            features.get_device(),
+            features.requires_grad,
+            groups,
+            padded,
+        ),
+        (
+            bias is None,
+            _mode_of(norm),
+            gain is None,
+            shift is None,
+            residual is None,
+            added is None,
+        ),
+        (relu, torch.is_grad_enabled(), torch.is_autocast_enabled(), BACKEND.get()),
     )
+    return key, [each for each in (features, weight, table, added, *vectors) if each is not None]

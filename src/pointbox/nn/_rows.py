@@ -50,9 +50,9 @@ def conv_features(
     kind = () if features.is_cuda else (features.device.type,)  # naming it takes microseconds
     if autocast := torch.is_autocast_enabled(*kind) and features.dtype != torch.float64:
         features = features.to(torch.get_autocast_dtype(features.device.type))
-    mapped = kernel_map is not None and kernel_map.overflow is None and not is_compiling()
+    eager = (kernel_map is None or kernel_map.overflow is None) and not is_compiling()
     layer: Any = (features, weight, kernel_map, groups, vectors, norm, residual, relu)
-    if mapped and (result := _prepared.attempt(*layer)) is not None:
+    if eager and (result := _prepared.attempt(*layer)) is not None:
         return result
 
     _check_layer(features, weight, bias, kernel_map, groups, autocast)
@@ -62,7 +62,7 @@ def conv_features(
         rows = features.shape[0] if kernel_map is None else kernel_map.table.shape[1]
         _check_residual(residual, rows, weight)
     depthwise = groups > 1 and weight.shape[0] == groups and weight.shape[-1] == 1
-    if mapped and not depthwise and (result := _prepared.prepare(*layer)) is not None:
+    if eager and not depthwise and (result := _prepared.prepare(*layer)) is not None:
         return result
     if kernel_map is None:
         result = torch.nn.functional.linear(features, weight.flatten(1), bias)
@@ -170,6 +170,11 @@ def _check_layer(
         raise ValueError(
             f"`bias` must have shape ({shape[0]},) on {device}, got {tuple(bias.shape)} on "
             f"{bias.device}."
+        )
+    if kernel_map is None and (groups > 1 or math.prod(shape[1:-1]) > 1):
+        raise ValueError(
+            f"A layer with no kernel map must have one tap and one group, got a weight of shape "
+            f"{tuple(shape)} with groups={groups}."
         )
     if kernel_map is not None:
         _check_rows(features, kernel_map)

@@ -1,15 +1,21 @@
 """Checks of the cells that a user gives."""
 
 from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._core import checks
+from .._frameworks.torch import execution
+from .._frameworks.torch.state import is_traced, is_transformed
 from .._ops.kernel_maps.spec import MAX_CELLS, per_axis
 from .._ops.kernel_maps.window import MAX_AXES, MAX_SIDE, Sizes, stray_cell
 from .geometry import Bounds
+from .state import keeping
 
 _INT32_MAX = 2**31 - 1
 
@@ -55,9 +61,14 @@ def narrowed(cells: Tensor) -> Tensor:
     )
 
 
-def measure(cells: Tensor, batch_size: int | None) -> tuple[int, Bounds, bool]:
-    """The batch size, the cells' own bounds, and whether any row is padding. It waits."""
-    low, high = _extremes(cells)
+def measure(cells: Tensor, batch_size: int | None) -> tuple[Tensor, int, Bounds, bool]:
+    """An int32 copy, the batch size, the cells' bounds, and whether any is padding. It waits."""
+    with keeping():
+        if _has_kernel(cells):
+            copy, low, high = _gpu().copy_and_measure(cells)
+        else:
+            copy = cells.to(torch.int32, copy=True, memory_format=torch.contiguous_format)
+            low, high = _extremes(cells)
     if padded := low[0] < 0:
         low, high = _extremes(cells[cells[:, 0] >= 0])
     if batch_size is not None and high[0] >= batch_size:
@@ -69,7 +80,19 @@ def measure(cells: Tensor, batch_size: int | None) -> tuple[int, Bounds, bool]:
             f"Subtract an origin."
         )
     bounds = Bounds(tuple(low[1:]), tuple([at + 1 for at in high[1:]]))
-    return high[0] + 1 if batch_size is None else batch_size, bounds, padded
+    return copy, high[0] + 1 if batch_size is None else batch_size, bounds, padded
+
+
+def _has_kernel(cells: Tensor) -> bool:
+    plain = (
+        cells.dtype == torch.int32 and cells.shape[0] > 0 and not (is_traced() or is_transformed())
+    )
+    return plain and execution.backend_of(cells) == "gpu"
+
+
+@cache
+def _gpu() -> ModuleType:
+    return import_module(".._ops.kernel_maps.gpu.extremes", __package__)  # it needs Triton
 
 
 def _extremes(cells: Tensor) -> list[list[int]]:

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from .._core import checks
-from .._core.call import trimmed
 from .._ops.kernel_maps import spec
 from .._ops.kernel_maps.window import Sizes
-from . import _screening
+from . import _reaching, _screening
 from .capacities import either
 from .geometry import Bounds, Kernel, PerAxis, dense_shape, window_between
 from .maps import KernelMap
@@ -72,12 +71,10 @@ class Coordinates:
         given = None if batch_size is None else checks.integer("batch_size", batch_size, 1)
         self._batch_is = "given" if given is not None else "measured"
         if wait and is_readable(cells):
-            self._batch_size, measured, self.padded = _screening.measure(cells, given)
+            self.cells, self._batch_size, measured, self.padded = _screening.measure(cells, given)
             self.bounds = measured if self.shape is None else Bounds.of_grid(self.shape)
             if self.shape is not None:
                 _screening.check_grid(cells, measured, self._batch_size, self.shape)
-            with keeping():
-                self.cells = cells.to(torch.int32, copy=True, memory_format=torch.contiguous_format)
         else:
             self._screen(cells, given, strict=wait and not is_capturing(cells))
         self._sets: dict[Any, Coordinates] = {}
@@ -191,17 +188,18 @@ class Coordinates:
         fixed, mode = shape is not None, "transposed" if transposed else "regular"
         window = window_between(self.bounds, bounds, kernel, self._batch_size, transposed, fixed)
         if max_cells is None:
-            found = run_to_keep(spec.reach_cells, self.cells, mode, -1, *window, mixed)
-            cells = trimmed(spec.reach_cells, found)[0]
-            if torch.is_grad_enabled():  # the backward pass would keep the room that is not filled
-                cells = cells.clone()
+            cells, table = _reaching.all_cells(self.cells, mode, window, mixed)
             new = self._derive(cells, shape, bounds, self.overflow, False, True)
         else:
             room = spec.capacity(max_cells)
-            found = run_to_keep(spec.reach_and_link, self.cells, mode, room, *window, mixed)
-            overflow = either(self.overflow, found[1][0] > room)
-            new = self._derive(found[0], shape, bounds, overflow, True, True)
-            self._keep_map(kernel, new, transposed, found[2])
+            cells, count, table = run_to_keep(
+                spec.reach_and_link, self.cells, mode, room, *window, mixed
+            )
+            new = self._derive(
+                cells, shape, bounds, either(self.overflow, count[0] > room), True, True
+            )
+        if table is not None:
+            self._keep_map(kernel, new, transposed, table)
         if type(new.cells) is type(self.cells):  # a tracer's tensor must not outlive the trace
             self._sets[key] = new
         return new

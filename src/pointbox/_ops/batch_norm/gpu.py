@@ -4,13 +4,11 @@ The first sums a share of the rows in each program, the second merges the shares
 third writes the result. The number of channels is no constant, so few kernels are compiled.
 """
 
-from typing import NamedTuple
-
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime.gpu.jit import Kernel, aligned, ceil_div, packed
+from ..._runtime.gpu.jit import Kernel, Launcher, aligned, ceil_div, packed
 from ..._runtime.gpu.lanes import root
 from . import spec
 
@@ -22,24 +20,73 @@ _SHARES = tl.constexpr(512)  # at most
 _MERGED = tl.constexpr(4)  # channels whose shares a program merges
 
 
-class _Tiling(NamedTuple):
-    blocks: int
-    """Of rows."""
-    shares: int
-    across: int
-    sizes: tuple[int, ...]
-    """The kernels' last arguments: the rows, the channels over `VECTOR`, and the constants."""
+class Normalization:
+    """The launches for so many channels. Its tensors must have the same types on every call."""
 
+    def __init__(self, channels: int) -> None:
+        vector = 1 if channels % 8 else 8
+        width = 64 if channels % 64 == 0 else 16 if channels <= 16 else 32
+        self._rows, self._across = _TILE // width, ceil_div(channels, width)
+        self._most_shares = max(2 * _SHARES.value // max(self._across, 2), 1)
+        self._units, self._merges = channels // vector, ceil_div(channels, _MERGED.value)
+        self._moments, self._apply, self._sum_back, self._apply_back = (
+            Launcher(kernel, vector, self._rows, width)
+            for kernel in (_moments, _apply, _sum_back, _apply_back)
+        )
+        self._merge_moments, self._merge_sums = Launcher(_merge_moments), Launcher(_merge_sums)
 
-def _tiling(features: Tensor) -> _Tiling:
-    rows, channels = features.shape
-    vector = 1 if channels % 8 else 8
-    width = 64 if channels % 64 == 0 else 16 if channels <= 16 else 32
-    blocks, across = ceil_div(rows, _TILE // width), ceil_div(channels, width)
-    shares = max(min(blocks, 2 * _SHARES.value // max(across, 2)), 1)
-    return _Tiling(
-        blocks, shares, across, (rows, channels // vector, vector, _TILE // width, width)
-    )
+    def forward(
+        self,
+        features: Tensor,
+        gain: Tensor | None,
+        shift: Tensor | None,
+        skip: Tensor | None,
+        cells: Tensor | None,
+        epsilon: float,
+        relu: bool,
+        out: Tensor,
+        statistics: Tensor,
+        running: tuple[Tensor | None, ...] = (None, None, None),
+        momentum: float = 0.0,
+    ) -> None:
+        """`running` may be a norm's running mean, variance and count of batches, to update."""
+        (rows, channels), pitch = features.shape, 0 if cells is None else cells.shape[1]
+        blocks, sizes = -(-rows // self._rows), (rows, self._units)
+        shares = min(blocks, self._most_shares) or 1
+        parts = statistics.new_empty(shares * 3 * channels)
+        self._moments(shares * self._across, (features, parts, cells), pitch, shares, *sizes)
+        arrays = (statistics, parts, *running)
+        self._merge_moments(self._merges, arrays, shares, channels, epsilon, momentum)
+        added, skips = (features, 0) if skip is None else (aligned(skip), 1)
+        arrays = (out, features, added, statistics, gain, shift, cells)
+        self._apply(blocks * self._across, arrays, pitch, skips, int(relu), *sizes)
+
+    def backward(
+        self,
+        upstream: Tensor,
+        features: Tensor,
+        gain: Tensor | None,
+        shift: Tensor | None,
+        skip: Tensor | None,
+        cells: Tensor | None,
+        statistics: Tensor,
+        relu: bool,
+        of_features: Tensor,
+        of_gain: Tensor | None,
+        of_shift: Tensor | None,
+        of_skip: Tensor | None,
+    ) -> None:
+        (rows, channels), pitch = features.shape, 0 if cells is None else cells.shape[1]
+        blocks, sizes = -(-rows // self._rows), (rows, self._units)
+        shares = min(blocks, self._most_shares) or 1
+        added, skips = (features, 0) if skip is None else (aligned(skip), 1)
+        inputs = (aligned(upstream), features, added, statistics, gain, shift, cells)
+        options = (pitch, skips, int(relu))
+        sums = statistics.new_empty(shares * 2 * channels)
+        self._sum_back(shares * self._across, (sums, *inputs), *options, shares, *sizes)
+        self._merge_sums(self._merges, (sums, of_shift, of_gain), shares, channels)
+        results = (of_features, of_skip if skips else of_features)
+        self._apply_back(blocks * self._across, (*results, sums, *inputs), *options, *sizes)
 
 
 def normalize_rows(
@@ -52,20 +99,9 @@ def normalize_rows(
     relu: bool,
     out: Tensor,
     statistics: Tensor,
-    running: tuple[Tensor | None, ...] = (None, None, None),
-    momentum: float = 0.0,
 ) -> None:
-    """`running` may be a norm's running mean, running variance and count of batches, to update."""
-    (blocks, shares, across, sizes), channels = _tiling(features), features.shape[1]
-    features, cells = aligned(features), packed(cells)
-    pitch = 0 if cells is None else cells.shape[1]
-    parts = statistics.new_empty((shares, 3, channels))
-    _moments(shares * across, features, parts, cells, pitch, shares, *sizes)
-    programs = ceil_div(channels, _MERGED.value)
-    _merge_moments(programs, statistics, parts, *running, shares, channels, epsilon, momentum)
-    added, terms = features if skip is None else aligned(skip), (packed(gain), packed(shift))
-    flags = (int(skip is not None), int(relu))
-    _apply(blocks * across, out, features, added, statistics, *terms, cells, pitch, *flags, *sizes)
+    inputs = (aligned(features), packed(gain), packed(shift), skip, packed(cells))
+    Normalization(features.shape[1]).forward(*inputs, epsilon, relu, out, statistics)
 
 
 def normalize_rows_backward(
@@ -78,20 +114,13 @@ def normalize_rows_backward(
     statistics: Tensor,
     relu: bool,
     of_features: Tensor,
-    of_gain: Tensor | None,
-    of_shift: Tensor | None,
-    of_skip: Tensor | None,
+    of_gain: Tensor,
+    of_shift: Tensor,
+    of_skip: Tensor,
 ) -> None:
-    (blocks, shares, across, sizes), channels = _tiling(features), features.shape[1]
-    features, cells = aligned(features), packed(cells)
-    added = features if skip is None else aligned(skip)
-    inputs = (aligned(upstream), features, added, packed(statistics), packed(gain), packed(shift))
-    options = (cells, 0 if cells is None else cells.shape[1], int(skip is not None), int(relu))
-    parts, sums = statistics.new_empty((shares, 2, channels)), statistics.new_empty((2, channels))
-    _sum_back(shares * across, parts, *inputs, *options, shares, *sizes)
-    _merge_sums(ceil_div(channels, _MERGED.value), sums, of_shift, of_gain, parts, shares, channels)
-    of_skip = of_features if skip is None else of_skip
-    _apply_back(blocks * across, of_features, of_skip, sums, *inputs, *options, *sizes)
+    inputs = (upstream, aligned(features), packed(gain), packed(shift), skip, packed(cells))
+    results = (of_features, of_gain, of_shift, of_skip)
+    Normalization(features.shape[1]).backward(*inputs, statistics.contiguous(), relu, *results)
 
 
 @triton.jit
@@ -293,14 +322,16 @@ def _sum_back(
 
 
 @Kernel
-def _merge_sums(sums, of_shift, of_gain, parts, shares: tl.int32, channels: tl.int32):
+def _merge_sums(sums, of_shift, of_gain, shares: tl.int32, channels: tl.int32):
+    """The totals replace the first share's sums."""
     share, channel = (
         tl.arange(0, _SHARES)[:, None],
         tl.program_id(0) * _MERGED + tl.arange(0, _MERGED),
     )
-    wanted, parts = channel < channels, parts + share * 2 * channels + channel
+    wanted, parts = channel < channels, sums + share * 2 * channels + channel
     total = tl.sum(tl.load(parts, (share < shares) & wanted, 0), 0)
     product = tl.sum(tl.load(parts + channels, (share < shares) & wanted, 0), 0)
+    tl.debug_barrier()
     tl.store(sums + channel, total, wanted)
     tl.store(sums + channels + channel, product, wanted)
     if of_shift is not None:

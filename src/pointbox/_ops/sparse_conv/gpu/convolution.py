@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ...._runtime.gpu.jit import Launcher, aligned, ceil_div
+from ...._runtime.gpu.jit import Launcher, aligned, ceil_div, packed
 from . import products, tables, tiles
 
 _LEAST_STEPS = 6  # in a share of a split sum, which must fill the pipeline of loads
@@ -41,6 +41,8 @@ class Kind(NamedTuple):
     """It goes from the layer's outputs to its inputs, for the features' gradient."""
     relu: bool = False
     vector_types: tuple[torch.dtype | None, ...] = (None,) * 5
+    mapped: bool = True
+    """It reads a table. If not, there is one tap, under which each row reads itself."""
 
 
 def precision_of(dtype: torch.dtype, device: int) -> str:
@@ -54,7 +56,7 @@ def precision_of(dtype: torch.dtype, device: int) -> str:
 
 class Convolution:
     def __init__(self, kind: Kind) -> None:
-        dtype, device, precision, taps, groups, depth, columns, self._taps_first, _, relu, _ = kind
+        dtype, device, precision, taps, groups, depth, columns, self._taps_first, _, relu, *_ = kind
         strides = (columns * taps * depth, depth, 1, taps * depth)
         if kind.taps_first:
             strides = (columns, depth * groups * columns, groups * columns, 1)
@@ -62,7 +64,7 @@ class Convolution:
             depth, columns, strides = columns, depth, (*strides[:2], strides[3], strides[2])
         tile = tiles.for_convolution(dtype.itemsize, depth, columns, device)
         width, turned = tile.columns + tile.extra, tiles.turns(dtype.itemsize, tile, device)
-        self._dtype, self._rows, self._channels = dtype, tile.rows, groups * columns
+        self._dtype, self._rows, self.channels = dtype, tile.rows, groups * columns
         self._across = groups * ceil_div(columns, width)
         self._convolve = Launcher(
             products.convolve,
@@ -77,11 +79,11 @@ class Convolution:
         steps = min(taps, 32) * ceil_div(depth, tile.depth)
         splits = long and dtype != torch.float64
         self._most_shares = max(steps // _LEAST_STEPS, 1) if splits else 1
-        self._finish_shares = Launcher(products.finish_shares, relu, self._channels)
+        self._finish_shares = Launcher(products.finish_shares, relu, self.channels)
         self._can_finish = False
         self._saved = 0.0
         if 1 < taps <= tables.MOST_ORDERED_TAPS:
-            work = tiles.work(dtype.itemsize, taps, depth, self._channels)
+            work = tiles.work(dtype.itemsize, taps, depth, self.channels)
             self._saved = max(work * _SAVED_BY_WORK, _SAVED_BY_ROW)
             tables.compile_ordering(device)
         self._processors = tiles.card(device).processors
@@ -91,12 +93,10 @@ class Convolution:
 
         It is never used with a split sum, whose bits would then depend on it.
         """
-        return 0 if self._shares(rows) > 1 else rows * self._saved
+        return 0 if self._most_shares > 1 and self._shares(rows) > 1 else rows * self._saved
 
     def _shares(self, rows: int) -> int:
         """Enough to fill the GPU once, or twice if once would leave a quarter of it idle."""
-        if self._most_shares == 1:
-            return 1
         programs, processors = -(-rows // self._rows) * self._across or 1, self._processors
         shares = processors // programs
         if shares and 4 * shares * programs < 3 * processors:
@@ -108,7 +108,7 @@ class Convolution:
         out: Tensor,
         features: Tensor,
         weight: Tensor,
-        table: Tensor,
+        table: Tensor | None,
         ordered: Tensor | None,
         flips_taps: bool,
         vectors: Vectors,
@@ -128,15 +128,15 @@ class Convolution:
         if self._most_shares > 1:
             shares, parts = self._shares(rows), out
         if shares > 1:  # float32 sums, under the result's type so that `out` can stand in for them
-            parts = out.new_empty(shares * rows * self._channels * 4 // self._dtype.itemsize)
+            parts = out.new_empty(shares * rows * self.channels * 4 // self._dtype.itemsize)
         added, skips = (out, 0) if skip is None else (aligned(skip), 1)
-        table, is_ordered = (table.contiguous(), 0) if ordered is None else (ordered, 1)
+        table, is_ordered = (packed(table), 0) if ordered is None else (ordered, 1)
         arrays = (out, parts, added, aligned(features), weight, rests, table, *vectors)
         flags = (int(flips_taps), is_ordered, shares, skips)
         self._convolve(programs * shares, arrays, rows, features.shape[0], *flags, epsilon)
         # With one share, the first call launches no program. It compiles for a smaller scan.
         if shares > 1 or (parts is not None and not self._can_finish):
-            blocks = -(-rows // _SUMMED) * -(-self._channels // _SUMMED) * (shares > 1)
+            blocks = -(-rows // _SUMMED) * -(-self.channels // _SUMMED) * (shares > 1)
             self._finish_shares(blocks, (out, parts, added, *vectors), rows, shares, skips, epsilon)
             self._can_finish = True
 

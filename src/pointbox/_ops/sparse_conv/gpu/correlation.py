@@ -39,8 +39,10 @@ class Correlation:
         self._add_shares, self._blocks = Launcher(_add_shares), ceil_div(self._count, _BLOCK.value)
         self._can_add = False
 
-    def __call__(self, gradient: Tensor, upstream: Tensor, features: Tensor, pairs: Tensor) -> None:
-        """`pairs` are those of `tables.list_pairs`."""
+    def __call__(
+        self, gradient: Tensor, upstream: Tensor, features: Tensor, pairs: Tensor | None
+    ) -> None:
+        """`pairs` are those of `tables.list_pairs`, or None if each row reads only itself."""
         rows, size = upstream.shape[0], features.shape[0]
         shares = min(_MOST_PROGRAMS // self._each, rows // _USUAL_SHARE)
         shares = max(shares, min(self._to_fill, rows // _LEAST_SHARE), 1)
@@ -90,13 +92,17 @@ def _correlate(
         extra = first + DEPTH + tl.arange(0, EXTRA)
         extra_inside = below(extra, CIN, DEPTH + EXTRA)
         extra_sums = tl.zeros((COLUMNS, EXTRA), parts.dtype.element_ty)
-    pairs += tap.to(tl.int64) * (2 * rows.to(tl.int64) + 1) + 1
-    count = tl.load(pairs - 1)
+    count = rows
+    if pairs is not None:
+        pairs += tap.to(tl.int64) * (2 * rows.to(tl.int64) + 1) + 1
+        count = tl.load(pairs - 1)
     length = tl.cdiv(count, shares * ROWS) * ROWS
     for start in range(share * length, tl.minimum(share * length + length, count), ROWS):
         pair = start + tl.arange(0, ROWS)
-        source = tl.load(pairs + pair, pair < count, -1)
-        row = tl.load(pairs + rows + pair, pair < count, 0)
+        source, row = pair, pair
+        if pairs is not None:
+            source = tl.load(pairs + pair, pair < count, -1)
+            row = tl.load(pairs + rows + pair, pair < count, 0)
         found = source.to(tl.uint32) < size.to(tl.uint32)
         at = (row.to(tl.int64) * GROUPS + group)[None, :] * COUT + column[:, None]
         above = tl.load(upstream + at, found[None, :] & wanted[:, None], 0)

@@ -51,7 +51,8 @@ def convolve(
 ):
     """`CIN` and `COUT` are a group's. `EXTRA` more channels may follow a block's `COLUMNS`.
 
-    `STRIDES` are the weight's, by group, tap, input channel and output channel.
+    `STRIDES` are the weight's, by group, tap, input channel and output channel. With no `table`,
+    there is one tap, under which each row reads itself.
     """
     across: tl.constexpr = (COUT + COLUMNS + EXTRA - 1) // (COLUMNS + EXTRA)
     chunks: tl.constexpr = (CIN + DEPTH - 1) // DEPTH
@@ -62,16 +63,19 @@ def convolve(
     row, group = job // (across * GROUPS) * ROWS + tl.arange(0, ROWS), job // across % GROUPS
     column = job % across * (COLUMNS + EXTRA) + tl.arange(0, COLUMNS)
     present = row < rows
-    entries = table + (mirrored * (TAPS - 1)).to(tl.int64) * rows + row
+    if table is not None:
+        entries = table + (mirrored * (TAPS - 1)).to(tl.int64) * rows + row
     pitch = (1 - 2 * mirrored).to(tl.int64) * rows
     sums = tl.zeros((COLUMNS, ROWS) if TURNED else (ROWS, COLUMNS), wide)
     if EXTRA:
         extra = job % across * (COLUMNS + EXTRA) + COLUMNS + tl.arange(0, EXTRA)
         extra_sums = tl.zeros((ROWS, EXTRA), wide)
     for first in range(0, TAPS, 32):
-        taps = first + tl.arange(0, 32)[:, None]
-        sources = tl.load(entries[None, :] + taps * pitch, (taps < TAPS) & present[None, :], -1)
-        used = tl.sum(tl.max((sources >= 0).to(tl.int32), 1) << tl.arange(0, 32), 0)
+        used = tl.full((), 1, tl.int32)
+        if table is not None:
+            taps = first + tl.arange(0, 32)[:, None]
+            sources = tl.load(entries[None, :] + taps * pitch, (taps < TAPS) & present[None, :], -1)
+            used = tl.sum(tl.max((sources >= 0).to(tl.int32), 1) << tl.arange(0, 32), 0)
         start, stop = 0, count_bits(used) * chunks
         if parts is not None:
             start, stop = stop * share // shares, stop * (share + 1) // shares
@@ -79,7 +83,9 @@ def convolve(
         for step in range(start, stop):
             tap, channel = first + lowest_bit(used), step % chunks * DEPTH + tl.arange(0, DEPTH)
             used = tl.where(step % chunks == chunks - 1, used & (used - 1), used)
-            source = tl.load(entries + tap * pitch, present, -1)
+            source = row
+            if table is not None:
+                source = tl.load(entries + tap * pitch, present, -1)
             found, inside = source.to(tl.uint32) < size.to(tl.uint32), below(channel, CIN, DEPTH)
             at = (source.to(tl.int64) * GROUPS + group)[:, None] * CIN + channel[None, :]
             values = tl.load(features + at, found[:, None] & inside[None, :], 0)
@@ -94,8 +100,9 @@ def convolve(
                     extra_sums, values, weight, rests, at, wanted, False, PRECISION
                 )
 
-    if ordered:  # the table's last line has the result's row for each of its columns
-        row = tl.load(table + TAPS * rows.to(tl.int64) + row, present, 0)
+    if table is not None:  # noqa: SIM102
+        if ordered:  # the table's last line has the result's row for each of its columns
+            row = tl.load(table + TAPS * rows.to(tl.int64) + row, present, 0)
     blocks = ((sums.T if TURNED else sums, column),)
     if EXTRA:
         blocks += ((extra_sums, extra),)
