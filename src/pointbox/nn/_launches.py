@@ -1,5 +1,6 @@
 """The GPU launches of a layer that `_prepared` has recognised, forward and back."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -100,9 +101,8 @@ class Training(Inference):
         norm: Any,
     ) -> Tensor:
         bias, _, _, gain, shift = vectors
-        return _record(
-            features, weight, bias, gain, shift, residual, (self, rows, kernel_map, norm)
-        )  # type: ignore[no-any-return]
+        call = (self, rows, kernel_map, norm)
+        return _record(features, weight, bias, gain, shift, residual, call)
 
 
 def _tables(
@@ -217,7 +217,7 @@ class _Layer(torch.autograd.Function):
 
 
 # `Function.apply` first spends microseconds on the transforms that `_prepared` has ruled out.
-_record: Any = super(torch.autograd.Function, _Layer).apply
+_record: Callable[..., Tensor] = super(torch.autograd.Function, _Layer).apply
 
 
 def _through_operators(ctx: Any, upstream: Tensor) -> list[Tensor | None]:

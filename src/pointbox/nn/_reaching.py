@@ -13,7 +13,9 @@ from .._ops.kernel_maps.spec import reach_and_link, reach_cells
 from .._ops.kernel_maps.window import Window
 from .state import is_readable, keeping
 
-_MOST_ENTRIES = 2**23  # of a guessed table. Past that, the GPU's time counts and not the host's.
+# Of a guessed table, for each input cell. The choice does not depend on the number of cells, so a
+# new scan compiles nothing.
+_MOST_ENTRIES = 64
 _USUAL_GROWTH = 2  # of the number of cells in a strided layer, at most
 
 
@@ -26,9 +28,9 @@ def all_cells(
     """
     if is_readable(cells) and not is_traced() and execution.backend_of(cells) == "gpu":
         growth = window.fan_out(mode == "transposed")
-        room = cells.shape[0] * (growth if mode == "transposed" else min(growth, _USUAL_GROWTH))
-        if 0 < room * math.prod(window.kernel_size) <= _MOST_ENTRIES:
-            return _with_table(cells, mode, room, window, mixed)
+        growth = growth if mode == "transposed" else min(growth, _USUAL_GROWTH)
+        if cells.shape[0] and growth * math.prod(window.kernel_size) <= _MOST_ENTRIES:
+            return _with_table(cells, mode, growth * cells.shape[0], window, mixed)
     trains = torch.is_grad_enabled()
     with keeping():
         new_cells = trimmed(reach_cells, run(reach_cells, cells, mode, -1, *window, mixed))[0]

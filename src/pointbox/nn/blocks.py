@@ -96,7 +96,7 @@ class ResidualBlock(torch.nn.Module):
         hidden, shortcut = children["first"](x), children["shortcut"]
         takes_target = isinstance(shortcut, (Convolution, ConvBlock, Pool, Sequential))
         if takes_target and hidden.cells is not x.cells:
-            residual = shortcut(x, target=hidden)  # type: ignore[misc]
+            residual = shortcut(x, target=hidden)
         else:
             residual = apply(shortcut, x)
         return children["second"](hidden, residual=residual)  # type: ignore[no-any-return]

@@ -29,9 +29,8 @@ def fix_capacities(model: torch.nn.Module, *inputs: Any, margin: float = 1.5) ->
     """
     margin = checks.number("margin", margin, 1, 1000)
     modes = {module: module.training for module in model.modules()}
-    before: dict[Any, int | None] = {
-        each: each.max_cells for each in modes if "max_cells" in vars(each)
-    }  # type: ignore[misc]
+    layers: list[Any] = [each for each in modes if "max_cells" in vars(each)]
+    before = {layer: layer.max_cells for layer in layers}
     most: dict[Any, int] = {}
 
     def record(layer: torch.nn.Module, _: Any, output: Any) -> None:

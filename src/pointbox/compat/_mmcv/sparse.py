@@ -129,7 +129,7 @@ def indice_maxpool_forward(features: Tensor, pairs: Tensor, counts: Tensor, rows
 def indice_maxpool_backward(
     features: Tensor, out: Tensor, upstream: Tensor, pairs: Tensor, counts: Tensor
 ) -> Tensor:
-    with torch.enable_grad():  # type: ignore[no-untyped-call]
+    with torch.enable_grad():
         leaf = features.detach().requires_grad_()
         maxima = indice_maxpool_forward(leaf, pairs, counts, len(out))
     return torch.autograd.grad(maxima, leaf, upstream)[0]

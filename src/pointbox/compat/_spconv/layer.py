@@ -108,7 +108,7 @@ class WindowLayer(SparseModule):
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         if (count := self.max_num_voxels_during_training) is not None:
             state_dict.setdefault(prefix + _VOXEL_COUNT, torch.zeros_like(count))
-        super()._load_from_state_dict(state_dict, prefix, *rest)  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def _features_of(self, x: SparseConvTensor) -> Tensor:
         if not isinstance(x, SparseConvTensor):

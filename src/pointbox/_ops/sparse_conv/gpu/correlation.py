@@ -115,7 +115,7 @@ def _correlate(
 
     blocks = ((sums, channel, inside),)
     if EXTRA:
-        blocks += ((extra_sums, extra, extra_inside),)
+        blocks += ((extra_sums, extra, extra_inside),)  # type: ignore[assignment]
     for block in tl.static_range(2 if EXTRA else 1):
         totals, own, exists = blocks[block]
         places = ((group * COUT + column)[:, None] * TAPS + tap) * CIN + own[None, :]

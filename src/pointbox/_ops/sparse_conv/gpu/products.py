@@ -105,7 +105,7 @@ def convolve(
             row = tl.load(table + TAPS * rows.to(tl.int64) + row, present, 0)
     blocks = ((sums.T if TURNED else sums, column),)
     if EXTRA:
-        blocks += ((extra_sums, extra),)
+        blocks += ((extra_sums, extra),)  # type: ignore[assignment]
     for block in tl.static_range(2 if EXTRA else 1):
         totals, own = blocks[block]
         wanted_columns, columns = below(own, COUT, COLUMNS + EXTRA), group * COUT + own
