@@ -1,9 +1,10 @@
 """The MinkUNet-34C of `backbones`, with its weights, as MinkowskiEngine and torchsparse have it.
 
-With `blocks` it uses the library's own residual blocks, whose layers the drop-ins fuse. Without, it
-is written layer by layer, as most of torchsparse's models are.
+With `blocks` it uses the library's own residual blocks. Without, they are written as in most of
+torchsparse's models, so that the sum and the last ReLU are kernels of their own.
 """
 
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -18,10 +19,14 @@ from .backbones import UNet
 
 
 class JoinedUNet(UNet):
-    cat: Any
+    library: "Library"
+
+    def forward(self, x: Any) -> Any:
+        out = super().forward(x)
+        return SimpleNamespace(features=out.F, cells=self.library.cells(out))
 
     def join(self, up: nn.Module, x: Any, skip: Any) -> Any:
-        return self.cat([up(x), skip])
+        return self.library.cat([up(x), skip])
 
 
 class Residual(nn.Module):
@@ -47,10 +52,10 @@ class Library:
                 [*map(self.translate, each)] for each in (module.down, module.up, module.merge)
             )
             model = JoinedUNet(self.translate(module.stem), *levels)
-            model.cat = self.cat
+            model.library = self
             return model
         if hasattr(module, "conv"):
-            return self.unit(self.layers(module))
+            return nn.Sequential(*self.layers(module))
         if not hasattr(module, "first"):
             return nn.Sequential(*map(self.translate, module))
         *main, relu = *self.layers(module.first), *self.layers(module.second)
@@ -71,11 +76,11 @@ class Library:
         """A convolution, a norm, a ReLU, and whether the kernel's first axis is its fastest."""
         raise NotImplementedError
 
-    def unit(self, modules: list[nn.Module]) -> nn.Module:
-        return nn.Sequential(*modules)
-
     def residual(self, main: list[nn.Module], shortcut: nn.Module | None) -> nn.Module:
         raise NotImplementedError
+
+    def cells(self, x: Any) -> Tensor:
+        return x.C
 
 
 class Minkowski(Library):
@@ -94,9 +99,6 @@ class Minkowski(Library):
     def tensor(self, features: Tensor, cells: Tensor, shape: list[int], batch_size: int) -> Any:
         return tensor.SparseTensor(features, cells)
 
-    def cells(self, x: Any) -> Tensor:
-        return x.C
-
 
 class Torchsparse1(Library):
     cat, version = staticmethod(cat), version1
@@ -109,11 +111,6 @@ class Torchsparse1(Library):
             layers.ReLU(True),
             layer.kernel_volume % 2,
         )
-
-    def unit(self, modules: list[nn.Module]) -> nn.Module:
-        block = self.version.SparseConvBlock(1, 1, 1)
-        block[0], block[1], block[2] = modules
-        return block if self.blocks else nn.Sequential(*modules)
 
     def residual(self, main: list[nn.Module], shortcut: nn.Module | None) -> nn.Module:
         block = self.version.SparseResBlock(1, 1, 1)

@@ -28,7 +28,7 @@ def minkunet(
         grids = [on_device(model_input("unet", batch, at), device, dtype) for at in range(_STREAM)]
         own = _on_own("unet", grids[0].features)
         module = library.translate(own.module).to(grids[0].features)
-        work = run(_Model(module, library.tensor, library.cells), grids)
+        work = run(_Model(module, library.tensor, lambda out: out.cells), grids)
         peers = {"pointbox": lambda: Peer([run(own, grids)], compiles=True, weighed=True)}
         exact = dtype == "float32" and run is not _AMP
         return Trial(work, differs, 1e-4 if exact else 0.03, gpu=peers, cpu=peers)
@@ -39,8 +39,8 @@ def minkunet(
 CASES = {
     "sparse": [
         Case(
-            f"{name.lower()}_{label}{'' if blocks else '_layers'}",
-            f"{title}, {'its own blocks' if blocks else 'layer by layer'}: {work}",
+            f"{name.lower()}_{label}{'' if blocks else '_written'}",
+            f"{title}, {'its own blocks' if blocks else 'written blocks'}: {work}",
             minkunet(name, blocks, *options),
             _WITHIN,
             _WITHIN,

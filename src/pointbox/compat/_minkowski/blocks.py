@@ -1,24 +1,16 @@
-"""``modules.resnet_block``. A convolution, its norm, the sum and the ReLU run as one kernel.
-
-A layer that is replaced, subclassed, patched or hooked is called as it is.
-"""
+"""``modules.resnet_block``. A convolution, its norm, the sum and the ReLU run as one kernel."""
 
 from typing import Any
 
 import torch
 
-from pointbox.nn.fusion import is_norm, is_plain, is_relu, own_forwards
-
+from .._shared.fusion import run_unit
 from .conv import MinkowskiConvolution
-from .norm import MinkowskiBatchNorm, MinkowskiSyncBatchNorm
+from .norm import MinkowskiBatchNorm
 from .pointwise import MinkowskiReLU
 from .tensor import SparseTensor
 
 __all__ = ["BasicBlock", "Bottleneck"]
-
-_CONVOLUTIONS, _RELUS = own_forwards(MinkowskiConvolution), own_forwards(MinkowskiReLU)
-_NORMS = own_forwards(MinkowskiBatchNorm, MinkowskiSyncBatchNorm)
-_SEQUENCES = own_forwards(torch.nn.Sequential)
 
 
 class _Residual(torch.nn.Module):
@@ -38,9 +30,10 @@ class _Residual(torch.nn.Module):
         children: Any = self._modules  # quicker than attributes
         out, relu = x, children["relu"]
         for conv, norm in self._names[:-1]:
-            out = _unit(children[conv], children[norm], out, relu)
+            out = run_unit(children[conv], children[norm], out, relu)
         conv, norm = self._names[-1]
-        return _unit(children[conv], children[norm], out, relu, _shortcut(self.downsample, x))
+        residual = x if self.downsample is None else self.downsample(x)
+        return run_unit(children[conv], children[norm], out, relu, residual)
 
 
 class BasicBlock(_Residual):
@@ -82,22 +75,3 @@ class Bottleneck(_Residual):
             MinkowskiConvolution(planes, planes * self.expansion, 1, dimension=dimension),
         ]
         super().__init__(convs, downsample, bn_momentum)
-
-
-def _shortcut(downsample: Any, x: SparseTensor) -> Any:
-    if is_plain(downsample, _SEQUENCES) and len(downsample) == 2:
-        conv, norm = downsample
-        return _unit(conv, norm, x)
-    return x if downsample is None else downsample(x)
-
-
-def _unit(conv: Any, norm: Any, x: SparseTensor, relu: Any = None, residual: Any = None) -> Any:
-    """``relu(norm(conv(x)) + residual)``."""
-    if is_plain(conv, _CONVOLUTIONS) and is_plain(norm, _NORMS) and is_norm(norm._modules["bn"]):
-        fused = is_plain(relu, _RELUS) and is_relu(relu._modules["module"])
-        out = conv.convolve(x, None, norm._modules["bn"], residual, fused)
-        return out if fused or relu is None else relu(out)
-    out = norm(conv(x))
-    if residual is not None:
-        out += residual
-    return out if relu is None else relu(out)

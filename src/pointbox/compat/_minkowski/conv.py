@@ -8,6 +8,7 @@ from torch import Tensor
 from pointbox import nn
 from pointbox.nn.functional import conv_features
 
+from .._shared.fusion import CONVOLUTIONS, declared, run_ahead
 from .._shared.sparse import as_weight, initialize
 from .kernels import KernelGenerator
 from .manager import CoordinateMapKey
@@ -99,16 +100,18 @@ class MinkowskiConvolutionBase(KernelLayer):
     def extra_repr(self) -> str:
         return f"in={self.in_channels}, out={self.out_channels}, {super().extra_repr()}"
 
-    def forward(self, input: SparseTensor, coordinates: Any = None) -> SparseTensor:
-        return self.convolve(input, coordinates)
+    def forward(self, input: SparseTensor, coordinates: Any = None) -> Any:
+        if coordinates is None:
+            return run_ahead(self, input)
+        return self.convolve(input, target=coordinates)
 
     def convolve(
         self,
         x: SparseTensor,
-        target: Any = None,
         norm: torch.nn.Module | None = None,
         residual: SparseTensor | None = None,
         relu: bool = False,
+        target: Any = None,
     ) -> SparseTensor:
         """``forward``, and then the steps that `conv_features` fuses with it."""
         if self.use_mm:  # it keeps its rows, whatever the target. Only a layer with a map is fused.
@@ -123,16 +126,19 @@ class MinkowskiConvolutionBase(KernelLayer):
         return result
 
 
+@declared(CONVOLUTIONS)
 class MinkowskiConvolution(MinkowskiConvolutionBase):
     """With a stride, it outputs the floored cells, whatever its kernel."""
 
 
+@declared(CONVOLUTIONS)
 class MinkowskiConvolutionTranspose(MinkowskiConvolutionBase):
     """It outputs the manager's first set of the finer stride, or generates one if there is none."""
 
     is_transpose = True
 
 
+@declared(CONVOLUTIONS)
 class MinkowskiGenerativeConvolutionTranspose(MinkowskiConvolutionBase):
     """It outputs every cell that its kernel reaches."""
 

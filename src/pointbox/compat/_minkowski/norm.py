@@ -8,9 +8,10 @@ from pointbox import nn
 from pointbox.nn.fusion import is_norm
 from pointbox.nn.norm import normalize
 
+from .._shared.fusion import NORMS, Done, declared
 from .._shared.sparse import normalize_samples
 from .conv import MinkowskiModuleBase
-from .rows import RowsT
+from .rows import Rows
 from .tensor import SparseTensor, input_of
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
 ]
 
 
+@declared(NORMS)
 class MinkowskiBatchNorm(torch.nn.Module):
     def __init__(
         self,
@@ -33,11 +35,14 @@ class MinkowskiBatchNorm(torch.nn.Module):
         super().__init__()
         self.bn = torch.nn.BatchNorm1d(num_features, eps, momentum, affine, track_running_stats)
 
-    def forward(self, input: RowsT) -> RowsT:
+    def forward(self, input: Rows | Done) -> Any:
+        if isinstance(input, Done):
+            return input.result
         bn = self.bn
         return input.like(normalize(input._F, bn) if is_norm(bn) else bn(input._F))
 
 
+@declared(NORMS)
 class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):
     """Over the rows of all processes, on GPUs or CPUs."""
 

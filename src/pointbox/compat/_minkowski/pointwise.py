@@ -4,8 +4,9 @@ from typing import Any
 
 import torch
 
+from .._shared.fusion import RELUS, Done, declared
 from .conv import MinkowskiModuleBase
-from .rows import RowsT
+from .rows import Rows, RowsT
 
 
 class MinkowskiNonlinearityBase(MinkowskiModuleBase):
@@ -21,8 +22,12 @@ class MinkowskiNonlinearityBase(MinkowskiModuleBase):
         return input.like(self.module(input._F))
 
 
+@declared(RELUS)
 class MinkowskiReLU(MinkowskiNonlinearityBase):
     MODULE = torch.nn.ReLU
+
+    def forward(self, input: Rows | Done) -> Any:
+        return input.result if isinstance(input, Done) else super().forward(input)
 
 
 class MinkowskiLinear(torch.nn.Module):

@@ -11,6 +11,7 @@ from pointbox import nn
 from pointbox.nn.functional import conv_features
 from pointbox.nn.geometry import Kernel
 
+from .._shared.fusion import run_ahead
 from .._shared.sparse import Sizes, as_sizes, as_weight, initialize, link
 from .tensor import BaseTensor, TensorT
 
@@ -84,7 +85,7 @@ def convolve(
     geometry: Geometry,
     transposed: bool,
     norm: torch.nn.Module | None = None,
-    residual: Tensor | None = None,
+    residual: BaseTensor | None = None,
     relu: bool = False,
 ) -> TensorT:
     """A convolution, and then the steps that `conv_features` fuses with it."""
@@ -102,7 +103,8 @@ def convolve(
         out.coords, out.stride = rule.target_coords, rule.target_stride
         out.spatial_range = rule.target_range
         kernel_map = map_between(rule.source, rule.target, rule.kernel, False)
-    out.feats = conv_features(x.feats, as_weight(kernel), bias, kernel_map, 1, norm, residual, relu)
+    added = None if residual is None else residual.feats
+    out.feats = conv_features(x.feats, as_weight(kernel), bias, kernel_map, 1, norm, added, relu)
     out.note_output()
     return out
 
@@ -206,14 +208,14 @@ class BaseConv3d(torch.nn.Module):
             f"stride={self.stride}, bias={self.bias is not None}, transposed={self.transposed}"
         )
 
-    def forward(self, input: TensorT) -> TensorT:
-        return self.convolve(input)
+    def forward(self, input: BaseTensor) -> Any:
+        return run_ahead(self, input)
 
     def convolve(
         self,
         x: TensorT,
         norm: torch.nn.Module | None = None,
-        residual: Tensor | None = None,
+        residual: BaseTensor | None = None,
         relu: bool = False,
     ) -> TensorT:
         """``forward``, and then the steps that `conv_features` fuses with it."""

@@ -1,6 +1,7 @@
 """The layers and functions, other than convolution, that are the same in both versions."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch import Tensor
 from pointbox import nn
 from pointbox.nn.norm import normalize
 
+from .._shared.fusion import NORMS, RELUS, Done, declared
 from .._shared.sparse import normalize_samples
 from .tensor import BaseTensor, TensorT, fapply
 
@@ -49,8 +51,11 @@ def spcrop(
     return cropped
 
 
+@declared(RELUS)
 class ReLU(torch.nn.ReLU):
-    def forward(self, input: TensorT) -> TensorT:  # type: ignore[override]
+    def forward(self, input: BaseTensor | Done) -> Any:  # type: ignore[override]
+        if isinstance(input, Done):
+            return input.result
         return input.like(input.feats.relu_() if self.inplace else input.feats.relu())
 
 
@@ -64,8 +69,11 @@ class SiLU(torch.nn.SiLU):
         return fapply(input, super().forward)
 
 
+@declared(NORMS)
 class BatchNorm(torch.nn.BatchNorm1d):
-    def forward(self, input: TensorT) -> TensorT:  # type: ignore[override]
+    def forward(self, input: BaseTensor | Done) -> Any:  # type: ignore[override]
+        if isinstance(input, Done):
+            return input.result
         return input.like(normalize(input.feats, self))
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from pointbox import nn
 from pointbox.nn.geometry import Kernel
 
+from .._shared.fusion import CONVOLUTIONS, declared
 from .._shared.sparse import Sizes, coordinates_of, in_input_units, mirrored
 from . import blocks, data
 from .conv import ONES, BaseConv3d, Window, convolve, extremes, reach_within
@@ -74,6 +75,7 @@ def conv3d(
     return convolve(input, weight, bias, geometry, transposed)
 
 
+@declared(CONVOLUTIONS)
 class Conv3d(BaseConv3d):
     def __init__(
         self,
@@ -93,7 +95,7 @@ class Conv3d(BaseConv3d):
         self,
         x: TensorT,
         norm: torch.nn.Module | None = None,
-        residual: Tensor | None = None,
+        residual: BaseTensor | None = None,
         relu: bool = False,
     ) -> TensorT:
         geometry = _Geometry(self._window)

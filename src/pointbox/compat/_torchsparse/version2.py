@@ -12,6 +12,7 @@ from pointbox import nn
 from pointbox.nn.functional import conv_features
 from pointbox.nn.geometry import Kernel
 
+from .._shared.fusion import CONVOLUTIONS, declared
 from .._shared.sparse import Sizes, as_sizes, as_weight, coordinates_of, mirrored
 from . import blocks, data
 from .config import get_allow_negative_coordinates, modes
@@ -159,6 +160,7 @@ def conv3d(
     return convolve(input, weight, bias, geometry, transposed)
 
 
+@declared(CONVOLUTIONS)
 class Conv3d(BaseConv3d):
     """An odd axis with no stride pads itself, whatever the `padding`."""
 
@@ -188,11 +190,12 @@ class Conv3d(BaseConv3d):
         self,
         x: TensorT,
         norm: torch.nn.Module | None = None,
-        residual: Tensor | None = None,
+        residual: BaseTensor | None = None,
         relu: bool = False,
     ) -> TensorT:
         if self.generative:
-            return _generate(x, self.kernel, self.bias, self._window, norm, residual, relu)
+            added = None if residual is None else residual.feats
+            return _generate(x, self.kernel, self.bias, self._window, norm, added, relu)
         negatives = get_allow_negative_coordinates()
         geometry = _Geometry(self._window, self.padding, *modes(self._config), negatives)
         return convolve(x, self.kernel, self.bias, geometry, self.transposed, norm, residual, relu)
