@@ -17,6 +17,7 @@ from offset_oracles import (  # noqa: E402
     grid_of,
     hook_every_layer,
     random_rows,
+    seeds,
     served,
     spread,
 )
@@ -28,9 +29,13 @@ blocks = served("minkowski", "MinkowskiEngine.modules.resnet_block")
 Mode = ME.SparseTensorQuantizationMode
 
 
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
 @pytest.fixture(params=DEVICES)
 def device(request):
-    torch.manual_seed(0)
     return request.param
 
 
@@ -78,7 +83,7 @@ class Drawn:
         return kind(*channels, bias=True, **self.options, **options).to(self.x.F)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize(("device", "seed"), seeds(24))
 def test_convolution(device, seed):
     case, expands = Drawn(seed, device, cross=seed % 4 == 0), seed % 3 == 0
     layer = case.layer(ME.MinkowskiConvolution, 2, 3, expand_coordinates=expands)
@@ -90,7 +95,7 @@ def test_convolution(device, seed):
     assert_same_with_gradients(y.F, wanted, [case.x.F, *layer.parameters()])
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize(("device", "seed"), seeds(18))
 def test_transposed_convolution(device, seed):
     """It generates if it is generative, or if the manager has no set of the finer stride."""
     case = Drawn(seed, device, cross=seed % 4 == 0, coarse=True)
@@ -110,7 +115,7 @@ def test_transposed_convolution(device, seed):
     assert_same_with_gradients(y.F, wanted, [case.x.F, *layer.parameters()])
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(("device", "seed"), seeds(12))
 def test_pools_and_channelwise_convolution(device, seed):
     case = Drawn(seed, device, cross=seed % 4 == 0)
     layer = case.layer(ME.MinkowskiChannelwiseConvolution, 2)

@@ -16,6 +16,7 @@ from offset_oracles import (  # noqa: E402
     grid_of,
     hook_every_layer,
     random_rows,
+    seeds,
     served,
     spread,
 )
@@ -49,9 +50,13 @@ def version(request):
     return request.param
 
 
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
 @pytest.fixture(params=DEVICES)
 def device(request):
-    torch.manual_seed(0)
     return request.param
 
 
@@ -84,7 +89,7 @@ def check_there_and_back(version, x, options, cells, scale, offsets):
     assert_same_with_gradients(z.F, wanted, [x.F, *layer.parameters()])
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize(("device", "seed"), seeds(18))
 def test_convolution_in_version_1(device, seed):
     rng, size, stride = draw(seed)
     step = np.r_[1, rng.integers(1, 4, 3)]
@@ -100,7 +105,7 @@ def test_convolution_in_version_1(device, seed):
     check_there_and_back(OLD, x, options, cells, 1, offsets)
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize(("device", "seed"), seeds(18))
 @pytest.mark.parametrize("mode", ["hashmap_on_the_fly", "hashmap"])
 def test_convolution_in_version_2(device, seed, mode):
     rng, size, stride = draw(seed)
@@ -127,7 +132,7 @@ def test_convolution_in_version_2(device, seed, mode):
     check_there_and_back(NEW, x, options, cells, scale, offsets_from(-padding, size))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(("device", "seed"), seeds(6))
 def test_generative_convolution(device, seed):
     rng, size, stride = draw(seed)
     rows, offsets = random_rows(rng, low=0, side=4, count=8), offsets_from(-((size - 1) // 2), size)

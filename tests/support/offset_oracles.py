@@ -11,6 +11,11 @@ from torch.testing import assert_close
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 
 
+def seeds(count):
+    """Pairs of a device and a seed. A GPU gets few, since it compiles kernels for each."""
+    return [(each, seed) for each in DEVICES for seed in range(count if each == "cpu" else 3)]
+
+
 def served(library, name):
     """A drop-in's module, with nothing activated."""
     (package,) = import_module(f"pointbox.compat._activation.libraries.{library}").HOOKS.packages

@@ -114,9 +114,8 @@ class MinkowskiConvolutionBase(KernelLayer):
         target: Any = None,
     ) -> SparseTensor:
         """``forward``, and then the steps that `conv_features` fuses with it."""
-        if self.use_mm:  # it keeps its rows, whatever the target. Only a layer with a map is fused.
-            key, shape = input_of(self, x, self.dimension).coordinate_key, self.kernel_generator
-            kernel_map = None if norm is None else x._manager.link(key, key, shape, False)
+        if self.use_mm:  # it keeps its rows, whatever the target
+            key, kernel_map = input_of(self, x, self.dimension).coordinate_key, None
         else:
             key, kernel_map = self.route(x, target)
         result = on(x._manager, key, x._F)

@@ -1,14 +1,16 @@
-"""The shapes of kernels, and their maps between two sets of cells."""
+"""The shapes of kernels, and their maps between two sets of cells.
+
+The library's first axis is its fastest, so the sets here have their axes in reverse.
+"""
 
 import math
-from functools import lru_cache
 from typing import Any
 
 from pointbox import nn
 from pointbox.nn.geometry import Kernel
 
 from .._shared import checks
-from .._shared.sparse import Sizes, as_sizes, link, mirrored
+from .._shared.sparse import Sizes, as_sizes, mirrored
 from .options import RegionType
 
 __all__ = ["KernelGenerator"]
@@ -38,7 +40,13 @@ class KernelGenerator:
         self.expand_coordinates, self.axis_types = expand_coordinates, axis_types
         if self.region_type is RegionType.CUSTOM:
             raise NotImplementedError("pointbox has no drop-in for `RegionType.CUSTOM`.")
-        self.kernel_volume = math.prod(self.kernel_size)
+        size, steps, gaps = (
+            tuple(sizes[::-1])
+            for sizes in (self.kernel_size, self.kernel_stride, self.kernel_dilation)
+        )
+        padding = [k // 2 * d if k % 2 else 0 for k, d in zip(size, gaps, strict=True)]
+        self.cube, self.is_strided = Kernel(size, steps, tuple(padding), gaps), max(steps) > 1
+        self.kernel_volume = math.prod(size)
         if self.region_type is RegionType.HYPER_CROSS:
             if not self.kernel_volume % 2:
                 raise ValueError(f"A cross's `kernel_size` must be odd, got {self.kernel_size}.")
@@ -51,10 +59,22 @@ class KernelGenerator:
         )
 
     def link(
-        self, source: nn.Coordinates, target: nn.Coordinates, stride: Sizes, transposed: bool
+        self,
+        source: nn.Coordinates,
+        target: nn.Coordinates,
+        stride: Sizes,
+        transposed: bool,
+        pools: bool = False,
     ) -> nn.KernelMap:
-        """The map between two sets, of which one is `stride` times as coarse as the other."""
-        found = link(source, target, self._cube(stride), transposed)
+        """The map between two sets, of which one is `stride` times as coarse as the other.
+
+        A pool as wide as its stride takes each coarse cell's own inside, even if it is odd.
+        """
+        cube = self.cube
+        if pools and cube.size == cube.stride:
+            return source.link(Kernel.of(self.dimension, stride, stride, 0, 1), target, transposed)
+        cube = cube if stride == cube.stride else cube._replace(stride=stride)
+        found = source.link(cube, target, transposed)
         if self.region_type is RegionType.HYPER_CUBE:
             return found
         table = found.table[_cross_taps(self.kernel_size)]
@@ -62,21 +82,12 @@ class KernelGenerator:
 
     def expand(self, source: nn.Coordinates, transposed: bool) -> nn.Coordinates:
         """Every cell plus an offset that lies on the output's grid."""
-        stride = tuple(self.kernel_stride)
-        kernel = self._cube(stride) if transposed else mirrored(self._cube(stride))
+        kernel = self.cube if transposed else mirrored(self.cube)
         reached = source.reach(kernel, transposed, None, None, False)
         if self.region_type is RegionType.HYPER_CUBE:
             return reached
-        return reached.select((self.link(source, reached, stride, transposed).table >= 0).any(0))
-
-    def _cube(self, stride: Sizes) -> Kernel:
-        return _cube(tuple(self.kernel_size), stride, tuple(self.kernel_dilation))
-
-
-@lru_cache(1024)
-def _cube(size: Sizes, stride: Sizes, dilation: Sizes) -> Kernel:
-    padding = [k // 2 * d if k % 2 else 0 for k, d in zip(size, dilation, strict=True)]
-    return Kernel(size, stride, tuple(padding), dilation)
+        table = self.link(source, reached, kernel.stride, transposed).table
+        return reached.select((table >= 0).any(0))
 
 
 def _cross_taps(size: list[int]) -> list[int]:

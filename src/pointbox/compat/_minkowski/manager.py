@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from pointbox import nn
-from pointbox.nn.geometry import Kernel
 
 from .._shared.sparse import Sizes, as_sizes, coordinates_of, in_cells, in_input_units
 from .kernels import KernelGenerator
@@ -79,6 +78,7 @@ def floored(points: Tensor) -> Tensor:
 class CoordinateManager:
     """The sets of cells of one batch. They are counted in cells, and shown in the input's units.
 
+    It holds them with their axes reversed, as kernels need them. `cells` and `add` turn them round.
     Its arguments after ``D``, the number of axes, only tune the library, and have no effect.
     """
 
@@ -92,7 +92,7 @@ class CoordinateManager:
     ) -> None:
         if not 1 <= D <= 4:
             raise ValueError(f"Coordinates must have 1 to 4 axes after the batch index, got {D}.")
-        self.D = D
+        self.D, self._ones = D, (1,) * D
         self._sets: dict[CoordinateMapKey, nn.Coordinates] = {}
         self._fields: dict[CoordinateMapKey, Tensor] = {}
         self._origin: CoordinateMapKey | None = None
@@ -102,15 +102,20 @@ class CoordinateManager:
         return f"CoordinateManager({sizes})"
 
     def cells(self, key: CoordinateMapKey) -> nn.Coordinates:
+        return self.held(key).reverse_axes()
+
+    def held(self, key: CoordinateMapKey) -> nn.Coordinates:
         if (found := self._sets.get(key)) is None:
             raise ValueError(f"This coordinate manager has no {key}. It may be another manager's.")
         return found
 
     def add(self, cells: nn.Coordinates, stride: Sizes, label: str = "") -> CoordinateMapKey:
         """Hold a set under the label, or under a new one if that is taken."""
-        key = CoordinateMapKey(stride, label)
-        while key in self._sets:
-            key.label = f"{key.label or 'map'}-{len(self._sets)}"
+        return self._hold(cells.reverse_axes(), stride, label)
+
+    def _hold(self, cells: nn.Coordinates, stride: Sizes, label: str = "") -> CoordinateMapKey:
+        while (key := CoordinateMapKey(stride, label)) in self._sets:
+            label = f"{label or 'map'}-{len(self._sets)}"
         self._sets[key] = cells
         return key
 
@@ -154,7 +159,7 @@ class CoordinateManager:
         return self._fields[key]
 
     def size(self, key: CoordinateMapKey) -> int:
-        return len(self.cells(key))
+        return len(self.held(key))
 
     def rows_of(self, key: CoordinateMapKey, points: Tensor) -> Tensor:
         """The row of the cell that encloses each point, or -1."""
@@ -169,7 +174,7 @@ class CoordinateManager:
         coarser = [a * b for a, b in zip(key.stride, steps, strict=True)]
         new = CoordinateMapKey(coarser, string_id or key.label)
         if new not in self._sets:
-            self._sets[new] = self.cells(key).downsample(steps, steps, floor=True)
+            self._sets[new] = self.held(key).downsample(1, steps[::-1], floor=True)
         return new
 
     def origin(self) -> CoordinateMapKey:
@@ -190,7 +195,7 @@ class CoordinateManager:
         """The cells that a layer outputs. `target` is None, a key, or rows of coordinates."""
         expands = shape.expand_coordinates
         if target is None and not (expands or transposed):
-            return key if max(shape.kernel_stride) == 1 else self.stride(key, shape.kernel_stride)
+            return self.stride(key, shape.kernel_stride) if shape.is_strided else key
         if isinstance(target, CoordinateMapKey) and not expands:
             return target
         axes = [*zip(key.stride, shape.kernel_stride, strict=True)]
@@ -204,7 +209,7 @@ class CoordinateManager:
             return self.insert_and_map(target, new.stride)[0]
         if new in self._sets and not expands:
             return new
-        return self.add(shape.expand(self.cells(key), transposed), new.stride)
+        return self._hold(shape.expand(self.held(key), transposed), new.stride)
 
     def link(
         self,
@@ -214,15 +219,11 @@ class CoordinateManager:
         transposed: bool,
         pools: bool = False,
     ) -> nn.KernelMap:
-        """A pool as wide as its stride takes each coarse cell's own inside, even if it is odd."""
-        inputs = outputs = self.cells(source)
-        stride = ones = (1,) * self.D
-        if target is not source:
-            outputs = self.cells(target)
-            stride = _ratio(source, target) if transposed else _ratio(target, source)
-        if pools and shape.kernel_size == shape.kernel_stride:
-            return inputs.link(Kernel(stride, stride, (0,) * self.D, ones), outputs, transposed)
-        return shape.link(inputs, outputs, stride, transposed)
+        inputs = self.held(source)
+        if target is source:
+            return shape.link(inputs, inputs, self._ones, transposed, pools)
+        stride = _ratio(source, target) if transposed else _ratio(target, source)
+        return shape.link(inputs, self.held(target), stride[::-1], transposed, pools)
 
     def kernel_map(
         self,

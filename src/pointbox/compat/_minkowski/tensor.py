@@ -52,7 +52,7 @@ class SparseTensor(Rows):
             self.unique_index, self.inverse_mapping = firsts
             features = _quantized(features, firsts, self.quantization_mode)
         self.coordinate_key = coordinate_map_key
-        self._F = checked_features(features, self.cells.cells)
+        self._F = checked_features(features, self._manager.held(coordinate_map_key).cells)
         if requires_grad is not None:
             self._F.requires_grad_(requires_grad)
 
@@ -69,7 +69,7 @@ class SparseTensor(Rows):
         return self._manager.get_coordinates(self.coordinate_key)
 
     def _batch_size(self) -> int:
-        return self.cells.batch_size
+        return self._manager.held(self.coordinate_key).batch_size
 
     def _combine(self, operation: Operation, other: Any) -> "SparseTensor":
         """On a union, rows that only this tensor has are left as they are."""

@@ -1,12 +1,13 @@
 """What MinkowskiEngine and torchsparse have in common, in the terms of `pointbox.nn`.
 
 Both store a kernel as ``(K, Cin, Cout)``, and most of their kernels list their taps with the first
-axis fastest. `pointbox.nn` counts a strided layer's cells in its own grid, where MinkowskiEngine
-and torchsparse 1 count them in the input's units.
+axis fastest. Those are linked on cells whose axes are reversed, so that no weight is moved.
+
+`pointbox.nn` counts a strided layer's cells in its own grid, where MinkowskiEngine and torchsparse
+1 count them in the input's units.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -26,24 +27,6 @@ def as_sizes(name: str, value: Any, ndim: int, least: int = 1) -> Sizes:
     if hasattr(value, "tolist"):
         value = value.reshape(-1).tolist() if value.ndim else value.tolist()
     return per_axis(name, value, ndim, least)
-
-
-def link(
-    source: nn.Coordinates,
-    target: nn.Coordinates,
-    kernel: Kernel,
-    transposed: bool = False,
-    first_fastest: bool = True,
-) -> nn.KernelMap:
-    """The kernel map, with the taps in a stored kernel's order, so that no weight is moved."""
-    if first_fastest:
-        source, target, kernel = source.reverse_axes(), target.reverse_axes(), _reversed(kernel)
-    return source.link(kernel, target, transposed)
-
-
-@lru_cache(1024)
-def _reversed(kernel: Kernel) -> Kernel:
-    return Kernel(*[sizes[::-1] for sizes in kernel])
 
 
 def mirrored(kernel: Kernel) -> Kernel:

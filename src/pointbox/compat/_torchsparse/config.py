@@ -8,8 +8,6 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import Any
 
-from .._shared import checks
-
 __all__ = [
     "ConvMode",
     "Dataflow",
@@ -56,14 +54,12 @@ class _Global:
     allows_negatives = False
 
 
-def modes(config: Mapping[str, Any] | None) -> tuple[str, str]:
-    """The ``kmap_mode`` and ``downsample_mode`` of a layer that may have its own config."""
+def modes(config: Mapping[str, Any] | None) -> tuple[str, str, bool]:
+    """For a layer that may have its own config: its two modes, and whether negatives count."""
     config = config or _Global.config or _DEFAULT
     kmap_mode = config.get("kmap_mode", _DEFAULT["kmap_mode"])
     downsample_mode = config.get("downsample_mode", _DEFAULT["downsample_mode"])
-    checks.choice("kmap_mode", kmap_mode, ("hashmap_on_the_fly", "hashmap"))
-    checks.choice("downsample_mode", downsample_mode, ("spconv", "minkowski"))
-    return kmap_mode, downsample_mode
+    return kmap_mode, downsample_mode, _Global.allows_negatives
 
 
 def get_default_conv_config(conv_mode: Any = None, training: bool = False) -> Config:

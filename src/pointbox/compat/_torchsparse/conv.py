@@ -1,7 +1,6 @@
 """Convolution. The versions differ only in their `Geometry`."""
 
 import math
-from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -12,7 +11,7 @@ from pointbox.nn.functional import conv_features
 from pointbox.nn.geometry import Kernel
 
 from .._shared.fusion import run_ahead
-from .._shared.sparse import Sizes, as_sizes, as_weight, initialize, link
+from .._shared.sparse import Sizes, as_sizes, as_weight, initialize
 from .tensor import BaseTensor, TensorT
 
 ONES, ZEROS = (1, 1, 1), (0, 0, 0)
@@ -32,16 +31,11 @@ class Window(NamedTuple):
 
     def centred(self) -> Kernel:
         """With offsets from ``-((k - 1) // 2)`` to ``k // 2``."""
-        return _centred(self.size, self.stride)
+        return Kernel(self.size, self.stride, tuple([(k - 1) // 2 for k in self.size]), ONES)
 
     def floors(self) -> bool:
         """Whether the windows tile the grid along every strided axis."""
         return all(s in (1, k) for k, s in zip(self.size, self.stride, strict=True))
-
-
-@lru_cache(1024)
-def _centred(size: Sizes, stride: Sizes) -> Kernel:
-    return Kernel(size, stride, tuple([(k - 1) // 2 for k in size]), ONES)
 
 
 class Geometry(Protocol):
@@ -61,11 +55,10 @@ class _Rule(NamedTuple):
     """What a layer leaves in the ``kmaps``, for layers like it and for the way back."""
 
     geometry: Geometry
-    kernel: Kernel
+    kernel_map: nn.KernelMap
     source: nn.Coordinates
     source_coords: Tensor
     source_range: Sizes | None
-    target: nn.Coordinates
     target_coords: Tensor
     target_stride: Sizes
     target_range: Sizes | None
@@ -75,7 +68,10 @@ def map_between(
     source: nn.Coordinates, target: nn.Coordinates, kernel: Kernel, transposed: bool
 ) -> nn.KernelMap:
     """x is the fastest axis in a kernel of an odd volume, and z in an even one."""
-    return link(source, target, kernel, transposed, math.prod(kernel.size) % 2 == 1)
+    if math.prod(kernel.size) % 2:
+        source, target = source.reverse_axes(), target.reverse_axes()
+        kernel = Kernel(*[sizes[::-1] for sizes in kernel])
+    return source.link(kernel, target, transposed)
 
 
 def convolve(
@@ -92,17 +88,16 @@ def convolve(
     if not isinstance(x, BaseTensor):
         raise TypeError(f"A convolution takes a SparseTensor, got {type(x).__name__}.")
     out, window = x.like(x.feats), geometry.window
-    if window.size == window.stride == ONES:  # only a layer with a map is fused
-        kernel_map = None if norm is None else x.cells().link(window.centred(), x.cells())
+    if window.size == window.stride == ONES:
+        kernel_map = None
     elif transposed:
         out.stride, rule = _earlier_rule(x, window)
         out.coords, out.spatial_range = rule.source_coords, rule.source_range
-        kernel_map = map_between(x.cells(), rule.source, rule.kernel, True)
+        kernel_map = map_between(x.cells(), rule.source, rule.geometry.kernel(), True)
     else:
         rule = _rule(x, geometry)
         out.coords, out.stride = rule.target_coords, rule.target_stride
-        out.spatial_range = rule.target_range
-        kernel_map = map_between(rule.source, rule.target, rule.kernel, False)
+        out.spatial_range, kernel_map = rule.target_range, rule.kernel_map
     added = None if residual is None else residual.feats
     out.feats = conv_features(x.feats, as_weight(kernel), bias, kernel_map, 1, norm, added, relu)
     out.note_output()
@@ -112,11 +107,8 @@ def convolve(
 def _rule(x: BaseTensor, geometry: Geometry) -> _Rule:
     source, window, key = x.cells(), geometry.window, (x.stride, *geometry.window)
     rule: _Rule | None = x.maps().get(key)
-    if rule and (rule.source, rule.source_range, rule.geometry) == (
-        source,
-        x.spatial_range,
-        geometry,
-    ):
+    fits = rule is not None and rule.source is source and rule.source_range == x.spatial_range
+    if rule is not None and fits and rule.geometry == geometry:
         return rule
     target, out = source, x
     if window.stride != ONES:
@@ -125,11 +117,10 @@ def _rule(x: BaseTensor, geometry: Geometry) -> _Rule:
         out = x.moved_to(target, stride, x.feats)
     rule = x.maps()[key] = _Rule(
         geometry,
-        geometry.kernel(),
+        map_between(source, target, geometry.kernel(), False),
         source,
         x.coords,
         x.spatial_range,
-        target,
         out.coords,
         out.stride,
         geometry.new_range(x.spatial_range),
@@ -155,7 +146,8 @@ def reach_within(
 ) -> nn.Coordinates:
     """The sorted cells that a kernel reaches, from `low` and up to but without `high`."""
     if high is not None and low == ZEROS and min(source.bounds.low) >= 0 and min(high) > 0:
-        return source.on_grid(source.bounds.high).reach(kernel, transposed, high, None, False)
+        source = source if source.shape else source.on_grid(source.bounds.high)
+        return source.reach(kernel, transposed, high, None, False)
     reached = source.reach(kernel, transposed, None, None, False)
     places = reached.cells[:, 1:]
     inside = places >= places.new_tensor(low)
@@ -192,11 +184,14 @@ class BaseConv3d(torch.nn.Module):
         super().__init__()
         self.in_channels, self.out_channels, self.transposed = in_channels, out_channels, transposed
         self.kernel_size, self.stride, self.dilation = window.size, window.stride, dilation
-        self.kernel_volume, self._window = math.prod(window.size), window
+        self.kernel_volume, self._gaps = math.prod(window.size), window.dilation
         taps = () if pointwise else (self.kernel_volume,)
         self.kernel = torch.nn.Parameter(torch.empty(*taps, in_channels, out_channels))
         self.bias = torch.nn.Parameter(torch.empty(out_channels)) if bias else None
         self.reset_parameters()
+
+    def _window(self) -> Window:
+        return Window(self.kernel_size, self.stride, self._gaps)
 
     def reset_parameters(self) -> None:
         channels = self.out_channels if self.transposed else self.in_channels

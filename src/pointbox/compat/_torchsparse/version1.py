@@ -98,7 +98,7 @@ class Conv3d(BaseConv3d):
         residual: BaseTensor | None = None,
         relu: bool = False,
     ) -> TensorT:
-        geometry = _Geometry(self._window)
+        geometry = _Geometry(self._window())
         return convolve(x, self.kernel, self.bias, geometry, self.transposed, norm, residual, relu)
 
 

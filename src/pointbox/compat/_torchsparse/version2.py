@@ -12,10 +12,11 @@ from pointbox import nn
 from pointbox.nn.functional import conv_features
 from pointbox.nn.geometry import Kernel
 
+from .._shared import checks
 from .._shared.fusion import CONVOLUTIONS, declared
 from .._shared.sparse import Sizes, as_sizes, as_weight, coordinates_of, mirrored
 from . import blocks, data
-from .config import get_allow_negative_coordinates, modes
+from .config import modes
 from .conv import ONES, ZEROS, BaseConv3d, Window, convolve, extremes, map_between, reach_within
 from .points import trilinear_weights
 from .tensor import BaseTensor, TensorT
@@ -97,6 +98,8 @@ class _Geometry(NamedTuple):
 
     def kernel(self) -> Kernel:
         size, stride, _ = self.window
+        checks.choice("kmap_mode", self.kmap_mode, ("hashmap_on_the_fly", "hashmap"))
+        checks.choice("downsample_mode", self.downsample_mode, ("spconv", "minkowski"))
         if self.kmap_mode == "hashmap" or (stride == ONES and math.prod(size) % 2):
             return self.window.centred()
         return Kernel(size, stride, ZEROS if stride == ONES else self.padding, ONES)
@@ -156,7 +159,7 @@ def conv3d(
     window, padding = Window.of(kernel_size, stride, dilation), as_sizes("padding", padding, 3, 0)
     if transposed and generative:
         return _generate(input, weight, bias, window)
-    geometry = _Geometry(window, padding, *modes(config), get_allow_negative_coordinates())
+    geometry = _Geometry(window, padding, *modes(config))
     return convolve(input, weight, bias, geometry, transposed)
 
 
@@ -195,9 +198,8 @@ class Conv3d(BaseConv3d):
     ) -> TensorT:
         if self.generative:
             added = None if residual is None else residual.feats
-            return _generate(x, self.kernel, self.bias, self._window, norm, added, relu)
-        negatives = get_allow_negative_coordinates()
-        geometry = _Geometry(self._window, self.padding, *modes(self._config), negatives)
+            return _generate(x, self.kernel, self.bias, self._window(), norm, added, relu)
+        geometry = _Geometry(self._window(), self.padding, *modes(self._config))
         return convolve(x, self.kernel, self.bias, geometry, self.transposed, norm, residual, relu)
 
 
