@@ -94,9 +94,8 @@ class SparseConvolution(conv.SparseConvolution):
         algo: ConvAlgo | None = None,
     ) -> None:
         pointwise = max(Kernel.of(ndim, kernel_size, 1, 0, 1).size) == 1  # it ignores its stride
-        steps: tuple[Any, Any, Any, Any]
         steps = (kernel_size, 1, 0, 1) if pointwise else (kernel_size, stride, padding, dilation)
-        kind = (subm, output_padding, transposed, inverse, indice_key, ConvAlgo.Native)
+        kind: Any = (subm, output_padding, transposed, inverse, indice_key, ConvAlgo.Native)
         super().__init__(ndim, in_channels, out_channels, *steps, groups, bias, *kind)
         self.weight = nn.Parameter(self.weight.detach().movedim(0, -1).contiguous())
         nn.init.kaiming_uniform_(self.weight, a=math.sqrt(5))

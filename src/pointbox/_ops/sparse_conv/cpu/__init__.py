@@ -16,9 +16,10 @@ from ...._runtime.cpu.simd import LANES, load
 from ...._runtime.cpu.threads import spread, threads_for
 from ..spec import groups_of
 from . import zeros
-from .zeros import CHANNELS, add_nonzero_products
+from .zeros import CHANNELS, add_nonzero_products, prefetch_channels
 
 _BLOCK = 384  # more rows fill a tap's last tile better; fewer stay in the cache
+_AHEAD = 4 * ROWS  # pairs, whose input rows are on their way from memory
 _WORD = 64
 _PAIRS = 128  # for each pass of the weight's gradient over its tiles
 _INT64 = np.dtype(np.int64)
@@ -134,7 +135,7 @@ def _launch(
     (taps, depth, columns), features = matrices.shape, packed(features)
     real = features.dtype
     if zeros.pays(features, matrices):
-        width, masks = zeros.WIDTH, zeros.nonzero_masks(features)
+        width, masks = zeros.tile_width(columns), zeros.nonzero_masks(features)
     else:
         width, masks = tile_width(columns, real.itemsize), _NO_MASKS
     tiles = -(-columns // width)
@@ -212,6 +213,8 @@ def _add_tiles(
     for first in range(0, depth, CHANNELS):
         channels, lines = steps[0, first : first + CHANNELS], steps[1, first:]
         for at in range(0, count, ROWS):
+            for later in range(at + _AHEAD if at else ROWS, min(at + _AHEAD + ROWS, count)):
+                prefetch_channels(features, lists[0, unsigned(later)], first, depth)
             sources, targets = lists[0, at:], lists[1, at:]
             add_products(sums, targets, features, sources, channels, matrix, lines, width)
 
