@@ -82,6 +82,9 @@ def add_nonzero_products(
                 pairs[1, at],
                 pairs[0, min(signed(at) + _AHEAD, count - 1)],
             )
+            if at < CHANNELS:  # the next part's weights, which follow these in memory
+                for step in range(0, matrix.shape[1], LANES):
+                    simd.prefetch(matrix, (first + CHANNELS + signed(at), step))
             simd.prefetch(masks, (part, later))
             prefetch_channels(features, later * len(matrix), first, len(matrix))
             row = features[unsigned(source * len(matrix) + first) :]
