@@ -101,7 +101,7 @@ def test_any_channel_count(ops, channels):
 
 
 @pytest.mark.needs("large", "tuned")
-@pytest.mark.parametrize("channels", [(32, 64), (64, 64), (144, 128)], ids=str)
+@pytest.mark.parametrize("channels", [(32, 64), (64, 96), (144, 128)], ids=str)
 def test_features_that_are_half_zeros(ops, channels):
     check_conv(ops, LAYERS["submanifold"], channels, np.float32, 400, relu=True)
 
