@@ -1,10 +1,11 @@
 """A MinkUNet through the drop-ins for MinkowskiEngine and torchsparse, against `pointbox.nn`."""
 
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any
 
-from ..case import Case, Peer, Target, Trial
-from ..devices import Device
+from ..case import Case, Options, Peer, Row, Target, Trial
+from ..devices import Device, Work
 from ..grids import model_input
 from .sparse import _AMP, _STREAM, _infer, _Model, _on_own, differs, on_device
 
@@ -36,9 +37,31 @@ def minkunet(
     return trial
 
 
+class Weighed(Case):
+    """On a CPU, memory is that of PyTorch's tensors, which `tracemalloc` does not see."""
+
+    def measure(self, device: Device, options: Options) -> Row:
+        row = super().measure(device, options)
+        if device.name == "cpu":
+            trial = self.trial(device)
+            row["peak_mb"] = _tensors_peak_mb(trial.ours)
+            row["peers"]["pointbox"]["peak_mb"] = _tensors_peak_mb(*trial.cpu["pointbox"]().modes)
+        return row
+
+
+def _tensors_peak_mb(work: Work) -> float:
+    from torch.profiler import ProfilerActivity, profile
+
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
+        work()
+    events = [each for each in profiler.profiler.kineto_results.events() if each.nbytes()]
+    events.sort(key=lambda event: event.start_ns())
+    return max(accumulate(event.nbytes() for event in events)) / 1e6
+
+
 CASES = {
     "sparse": [
-        Case(
+        Weighed(
             f"{name.lower()}_{label}{'' if blocks else '_written'}",
             f"{title}, {'its own blocks' if blocks else 'written blocks'}: {work}",
             minkunet(name, blocks, *options),

@@ -47,7 +47,7 @@ def step(config, **changes):
         "grid_coord": cells[:, 1:] - cells[:, 1:].min(0),
         "feat": points,
         "offset": np.bincount(cells[:, 0]).cumsum(),
-        "segment": np.int64(points[:, 2] * 6).clip(0, 19),
+        "segment": np.int64(points[:, 2] * 6).clip(0, 18),
     }
     batch = {name: torch.tensor(values, device=DEVICE) for name, values in batch.items()}
     network = build_model(settings).to(DEVICE)
@@ -125,3 +125,15 @@ def trainer():
     assert not torch.equal(*(weights["seg_head.weight"] for weights in saved))
     assert "Val result: mIoU" in run("test", "weight=exp/short/model/model_last.pth")
     assert np.load("exp/short/result/scene0000_00_pred.npy").shape == (1000,)
+
+
+@model("Pointcept", "MinkUNet", needs="MinkowskiEngine", **SETUP)
+def minkunet():
+    step("semseg-minkunet34c-0-base")
+
+
+@model(
+    "Pointcept", "SPVCNN", needs="torchsparse 1.4", empty=EMPTY, replace=["spconv", "torchsparse1"]
+)
+def spvcnn():
+    step("../semantic_kitti/semseg-spvcnn-v1m1-0-base")
