@@ -11,6 +11,8 @@ from recorded_scores import recorded
 
 from pointbox import io
 from pointbox.cli import main
+from pointbox.cli._class_names import class_names
+from pointbox.cli._errors import UserError
 
 
 @pytest.fixture(autouse=True)
@@ -124,3 +126,20 @@ def test_show_draws_classes_and_labels(capsys):
     assert "labels: 1" in Path("a.svg").read_text()
     assert main(["show", "a.npy", "--colour", "ring", "-o", "a.svg"]) == 1
     assert "a.npy has no field ring" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "text", ["road\ncar", "class\nroad\ncar", "Class ID;Name\n0;road\n1;car", "// two\nroad\ncar"]
+)
+def test_a_header_or_a_comment_is_no_class(tmp_path, text):
+    (path := tmp_path / "names.csv").write_text(text)
+    assert class_names(str(path), path, []) == {0: "road", 1: "car"}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("0,\n7,", "names no class"), ("#REF!,road\n1,car", "has no number")]
+)
+def test_a_damaged_list_of_classes_is_refused(tmp_path, text, cause):
+    (path := tmp_path / "names.csv").write_text(text)
+    with pytest.raises(UserError, match=cause):
+        class_names(str(path), path, [])

@@ -170,6 +170,7 @@ def test_the_cpu_also_serves_backward_passes_storages_slices_and_histograms(writ
         Doubled.apply(x).backward()
         torch.save(x.grad, "saved.pt")
         loaded = torch.load("saved.pt", lambda storage, place: storage.cuda())
+        assert torch.randperm(3, device=x.get_device()).is_cpu
         assert torch.ones(3, 3)[:, :2].cuda().view(-1).shape == (6,)
         print(loaded.tolist(), torch.histc(torch.tensor([-1, 0, 2, 2]), 3, 0, 2).tolist())
         """,

@@ -399,6 +399,7 @@ WRONG = {
         PCD.format("binary_compressed", 10**8).encode() + struct.pack("<IIx", 1, 12 * 10**8),
         "claims 100,000,000",
     ),
+    "totals.csv": ("id,x,y,z\n1,2,3,4\n2,2,3,5\nTotal,4,6,9\n", "line 4, with 'Total', looks like"),
     "short.csv": ("x,y,z\n1,2,3\n4,5", "line 3 has 2 values for 3 columns. Is the file cut off"),
     "blank.csv": ("x,y,z\n1,2,3\n4,5,", "line 3: z must be a finite number"),
     "word.xyz": ("1 two 3\n4 5 6\n", "line 1: y must be a finite number"),

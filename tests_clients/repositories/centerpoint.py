@@ -55,7 +55,6 @@ def detector():
     batch = example(config)
     config.test_cfg.score_threshold = 0.0
     network = build_detector(config.model, config.train_cfg, config.test_cfg).to(DEVICE)
-    train(network, lambda: sum(network(batch)["loss"]), first=network.backbone)
     with torch.no_grad():
         (found,) = network.eval()(batch, return_loss=False)
     check_boxes(found["box3d_lidar"], found["scores"], found["label_preds"])
@@ -63,4 +62,5 @@ def detector():
     cars[:, 6] *= -1  # its angles turn clockwise
     overlaps = pointbox.boxes_iou_bev(cars, cars).triu(1)
     assert 0 < overlaps.max() <= config.test_cfg.nms.nms_iou_threshold + 1e-4
+    train(network, lambda: sum(network(batch)["loss"]), first=network.backbone)
     return "Its data pipeline needs Python 3.9 and an old Numba. The model needs no help"

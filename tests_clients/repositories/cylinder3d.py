@@ -31,6 +31,4 @@ def segmentation():
     def loss():
         return torch.nn.functional.cross_entropy(network([features], [places.long()], 1), labels)
 
-    torch.Tensor.get_device = lambda tensor: tensor.device
     train(network, loss, first=network.cylinder_3d_spconv_seg)
-    return "On a CPU, `get_device` must give the device rather than -1"

@@ -8,10 +8,12 @@ from typing import Any
 
 from ..io import SEMANTIC_KITTI
 from ..io._files import naming, open_text
+from ..io._header import is_comment, is_number
 from ._errors import UserError
 
 _ROAD = 40  # SemanticKITTI's number for it, which is in every scan
 _NUMBERED = re.compile(r"(-?\d+(?:\.\d+)?(?:[eE]\+?\d\d?)?)[\"']?[\s,;:]+(.+)")
+_HEADER = re.compile(r"((class(es)?|category|id|index|labels?|names?|number)[\W_]*)+", re.I)
 
 
 def add_names_option(parser: argparse.ArgumentParser) -> None:
@@ -36,9 +38,11 @@ def class_names(
 
 def _read_names(path: Path) -> dict[int, str]:
     with naming(path), open_text(path) as file:
-        lines = [text for line in file if (text := _unquoted(line)) and not text.startswith("#")]
+        lines = [text for line in file if (text := _unquoted(line)) and not is_comment(text)]
+    if lines and _HEADER.fullmatch(lines[0]):
+        del lines[0]
     numbered = [*map(_NUMBERED.fullmatch, lines)]
-    if not lines:
+    if all(map(is_number, lines)):
         raise UserError(f"{path} names no class.")
     if not any(numbered):
         return dict(enumerate(lines))

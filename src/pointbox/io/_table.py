@@ -18,6 +18,7 @@ _TITLE_LINES = 100
 _CHUNK = 4096
 _MAX_COLUMNS = 1024
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_TOTAL = re.compile(r"(grand )?totals?:?", re.I)
 # An identifier that a float would spoil: 007, or one of more digits than it has.
 _CODE = re.compile(r"\0(0\d|[-+\N{MINUS SIGN}]?\d{16,}(\.0*)?\0)")
 
@@ -39,6 +40,7 @@ class Table:
             raise FormatError(f"it has over {_MAX_COLUMNS:,} columns. Are they its rows?")
         self.counted = False  # whether a line gives the number of rows
         self._load(lines, start)
+        self._refuse_totals()
         self._marks: dict[str, str] = {}  # where each decimal mark was first seen
 
     def _load(self, lines: Iterable[str], start: int) -> None:
@@ -55,6 +57,15 @@ class Table:
                     raise FormatError("it holds zero bytes, so it is damaged or not text.")
                 self._chunks[name].append(text)
         self._lines = np.concatenate(numbers)
+
+    def _refuse_totals(self) -> None:
+        """A spreadsheet's last row may add up the others, and is then no point or box."""
+        if len(self._lines) > 1:
+            cell = self._chunks[self.names[0]][-1].rpartition("\0")[2]
+            if _TOTAL.fullmatch(cell):
+                raise FormatError(
+                    f"line {self._lines[-1]}, with {cell!r}, looks like a row of totals. Delete it."
+                )
 
     def _rows(self, lines: Iterable[str], start: int) -> Iterator[tuple[int, list[str]]]:
         source, width = reader(lines, self._delimiter), len(self.names)

@@ -74,6 +74,8 @@ class _DeviceArguments(TorchFunctionMode):
         options: dict[str, Any] | None = None,
     ) -> Any:
         options = options or {}
+        if function is torch.Tensor.get_device:  # programs pass it on as `device`, which -1 is not
+            return 0
         if _is_cuda(options.get("device")):
             options = options | {"device": "cpu"}
         if function is torch.Tensor.to and len(arguments) > 1 and _is_cuda(arguments[1]):
