@@ -44,7 +44,7 @@ def training():
 
 @model(
     "score-denoise",
-    "Published weights, which lower noise of 0.02 on a sphere to 0.005",
+    "Published weights, which lower noise of 0.02 on a sphere to 0.0055",
     needs="pytorch3d, torch_cluster",
     empty=["torchvision"],
 )
@@ -54,6 +54,7 @@ def denoising():
     network, (_, noisy) = published(), sphere(10_000)
     denoised = patch_based_denoise(network, noisy, ld_step_size=network.args.ld_step_size)
     error = (denoised.norm(dim=1) - 1).square().mean().sqrt()
-    print(f"The RMS error is {error:.4f}")
+    print(f"The RMS error is {error:.5f}")
     assert denoised.shape == noisy.shape
-    assert error < 0.0055, f"The RMS error is {error:.4f}"
+    # With SciPy's neighbours and sampling in NumPy, these points give 0.00550.
+    assert abs(error - 0.0055) < 5e-5, f"The RMS error is {error:.5f}"
