@@ -67,6 +67,9 @@ nav:
           - drop-ins/centerpoint.md
       - Sparse convolution:
           - drop-ins/spconv.md
+          - drop-ins/minkowski.md
+          - drop-ins/torchsparse1.md
+          - drop-ins/torchsparse2.md
           - drop-ins/flex_gemm.md
       - Points and graphs:
           - drop-ins/pointops.md

@@ -1,7 +1,9 @@
 """MinkowskiEngine, against explicit sums over each layer's offsets."""
 
 import copy
+import gc
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -336,6 +338,19 @@ def test_writing_to_coordinates_changes_no_other_tensor():
     y = ME.MinkowskiReLU()(x)
     x.C[:, 1] += 5
     assert y.C.tolist() == [[0, 0], [0, 1]]
+
+
+def test_a_step_frees_its_maps_without_the_garbage_collector():
+    model = small_unet().double()
+    gc.disable()
+    try:
+        x = sparse(random_rows(np.random.default_rng(0)))
+        manager = weakref.ref(x.coordinate_manager)
+        model(x).F.sum().backward()
+        del x
+        assert manager() is None
+    finally:
+        gc.enable()
 
 
 def _conv(kind=ME.MinkowskiConvolution, stride=1, dimension=1):
