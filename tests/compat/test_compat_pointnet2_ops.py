@@ -100,10 +100,12 @@ def test_wrong_arguments_are_named():
         extension.gather_points_grad(points, torch.zeros(2, 4).int(), 9)
 
 
-def test_large_groups_are_contiguous_and_have_gradients():
+@pytest.mark.parametrize(("low", "high"), [(0, 50), (-1, 50), (0, 51)])
+def test_large_groups_are_contiguous_and_have_gradients(low, high):
     values = torch.rand(2, 33, 50, requires_grad=True)
-    indices = torch.tensor(RNG.integers(0, 50, (2, 70, 9)))
-    plain = torch.stack([cloud[:, own] for cloud, own in zip(values, indices, strict=True)])
+    indices = torch.tensor(RNG.integers(low, high, (2, 70, 9)))
+    padded = torch.nn.functional.pad(values, (0, 1))  # an index out of range gives zeros
+    plain = torch.stack([cloud[:, own] for cloud, own in zip(padded, indices, strict=True)])
     got = ops.grouping_operation(values, indices)
     assert got.is_contiguous()
     gradients = [torch.autograd.grad(each.sin().sum(), values) for each in (got, plain)]

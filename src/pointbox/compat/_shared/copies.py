@@ -5,6 +5,7 @@ Within a planned call on a GPU each is a kernel of ours, so that one plan holds 
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -75,7 +76,8 @@ def pad_nearest(
         return kernels.pad_nearest(indices, distances, spare, furthest, squared)  # type: ignore[no-any-return]
     indices = indices.int()
     if isinstance(spare, tuple):
-        indices.clamp_min_(first_rows(*spare, len(indices)).int())
+        if not is_readable(indices) or (indices.numpy()[:, -1:] < 0).any():
+            indices.clamp_min_(first_rows(*spare, len(indices)).int())
     elif spare != -1:
         indices.masked_fill_(indices < 0, spare)
     return indices, (distances.square_() if squared else distances).clamp_max_(furthest)
@@ -99,6 +101,10 @@ def without_repeats(found: pointbox.Ball[Tensor]) -> Tensor:
     indices, counts = found
     if kernels := kernels_for(indices):
         return kernels.without_repeats(indices, counts)  # type: ignore[no-any-return]
+    if is_readable(indices):  # NumPy takes a third as long
+        slots = np.arange(indices.shape[-1], dtype=np.int32)
+        np.copyto(indices.numpy(), -1, where=slots >= counts.int().numpy()[..., None])
+        return indices
     slots = torch.arange(indices.shape[-1], device=indices.device)
     return indices.masked_fill_(slots >= counts[..., None], -1)
 
@@ -107,10 +113,12 @@ def off_origin(points: Tensor, squared_radius: float) -> Tensor:
     """``(B, N, 3)`` points, with those near the origin moved onto their cloud's first."""
     if points.dtype == torch.float32 and (kernels := kernels_for(points)):
         return kernels.off_origin(points, squared_radius)  # type: ignore[no-any-return]
+    if is_readable(points) and points.dtype == torch.float32:  # NumPy takes a third as long
+        x, y, z = np.square(points.numpy()).reshape(-1, 3).T
+        if not (x + y + z <= squared_radius).any():
+            return points
     x, y, z = points.square().unbind(2)
     near = x + y + z <= squared_radius
-    if is_readable(near) and not near.numpy().any():
-        return points
     return torch.where(near[..., None], points[:, :1], points)
 
 

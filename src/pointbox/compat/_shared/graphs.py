@@ -75,7 +75,7 @@ def knn(
     if cosine:  # on a sphere, distance rises with the angle
         x, y = (normalize(each, eps=torch.finfo(each.dtype).tiny) for each in (x, y))
     found = search.nearest(x, y, k, offsets=ptr_x, query_offsets=ptr_y).indices
-    return _edges(found, _others(found) if ignore_same_index else found >= 0)
+    return _edges(_others(found) if ignore_same_index else found)
 
 
 def radius(
@@ -91,10 +91,10 @@ def radius(
     x, y = rows("x", x), rows("y", y)
     k = max(min(max_num_neighbors + ignore_same_index, len(x)), 1)
     found = without_repeats(search.ball(x, y, r, k, offsets=ptr_x, query_offsets=ptr_y))
-    kept = _others(found) if ignore_same_index else found >= 0
+    found = _others(found) if ignore_same_index else found
     if k > max_num_neighbors:
-        kept &= kept.cumsum(1) <= max_num_neighbors
-    return _edges(found, kept if r else torch.zeros_like(kept))
+        found = found.masked_fill((found >= 0).cumsum(1) > max_num_neighbors, -1)
+    return _edges(found if r else found[:, :0])
 
 
 def nearest(x: Tensor, y: Tensor, ptr_x: Tensor | None, ptr_y: Tensor | None) -> Tensor:
@@ -130,13 +130,17 @@ def rows(name: str, points: Tensor) -> Tensor:
 
 
 def _others(found: Tensor) -> Tensor:
-    return (found >= 0) & (found != torch.arange(len(found), device=found.device)[:, None])
+    return found.masked_fill(found == torch.arange(len(found), device=found.device)[:, None], -1)
 
 
-def _edges(found: Tensor, kept: Tensor) -> Tensor:
-    if is_readable(kept):  # NumPy takes half as long
-        flags = kept.numpy()
-        queries = np.repeat(np.arange(len(flags)), np.count_nonzero(flags, axis=1))
-        return torch.from_numpy(np.stack([queries, found.numpy()[flags]]))
-    query, slot = kept.nonzero(as_tuple=True)
-    return torch.stack([query, found[query, slot]])
+def _edges(found: Tensor) -> Tensor:
+    """From ``(Q, k)`` indices, with -1 for no edge."""
+    if not is_readable(found):
+        query, slot = (found >= 0).nonzero(as_tuple=True)
+        return torch.stack([query, found[query, slot]])
+    neighbours = found.numpy().ravel()  # NumPy takes a third as long
+    kept = np.flatnonzero(neighbours >= 0)
+    edges = np.empty((2, len(kept)), np.int64)
+    np.floor_divide(kept, max(found.shape[1], 1), out=edges[0])
+    neighbours.take(kept, out=edges[1], mode="clip")
+    return torch.from_numpy(edges)

@@ -82,7 +82,24 @@ def nearest(points: Tensor, queries: Tensor, count: int) -> tuple[Tensor, Tensor
 @planned
 def gather(features: Tensor, indices: Tensor) -> Tensor:
     """``(B, C, N)`` by ``(B, ...)`` gives ``(B, C, ...)``."""
-    return channels_first(_gather_rows(features, indices))
+    if not _pytorch_can_gather(features, indices):
+        return channels_first(_gather_rows(features, indices))
+    columns = indices.long().flatten(1)[:, None].expand(-1, features.shape[1], -1)
+    return features.gather(2, columns).unflatten(2, indices.shape[1:])
+
+
+def _pytorch_can_gather(features: Tensor, indices: Tensor) -> bool:
+    """On a CPU that spares two transpositions, which take longer than the gathering."""
+    if not (is_readable(features) and is_readable(indices) and indices.numel()):
+        return False
+    return (
+        features.dtype in (torch.float32, torch.float64)
+        and indices.dtype in (torch.int32, torch.int64)
+        and features.ndim == 3
+        and indices.ndim > 1
+        and len(features) == len(indices)
+        and 0 <= indices.numpy().min() <= indices.numpy().max() < features.shape[2]
+    )
 
 
 @planned

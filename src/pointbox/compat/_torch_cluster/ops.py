@@ -138,5 +138,6 @@ _offsets_from_batch = planned(offsets_from_batch)
 
 
 def _check_sorted(name: str, batch: Tensor) -> None:
-    if len(batch) and (batch[0] < 0 or (batch[1:] < batch[:-1]).any()):
+    clouds = batch.numpy() if is_readable(batch) else batch  # NumPy compares several times as fast
+    if len(clouds) and (clouds[0] < 0 or (clouds[1:] < clouds[:-1]).any()):
         raise ValueError(f"`{name}` must be sorted and not negative, got {batch}.")

@@ -64,7 +64,10 @@ def size_for(index: Tensor, size: int | None) -> int:
         return size
     if index.numel() == 0:
         return size or 0
-    least, most = checks.on_host("the result's length", torch.stack(index.aminmax()))
+    if is_readable(index):
+        least, most = index.numpy().min().item(), index.numpy().max().item()
+    else:
+        least, most = checks.on_host("the result's length", torch.stack(index.aminmax()))
     size = most + 1 if size is None else size
     if least < 0 or most >= size:
         raise RuntimeError(f"`index` must be from 0 to {size - 1}, got {least} to {most}.")
@@ -94,9 +97,11 @@ def reduce_along(
 
 def with_length(places: Tensor, length: int) -> Tensor:
     """The library's place for an empty group is the length, where pointbox's is -1."""
-    if is_readable(places) and not (places.numpy()[..., :1] < 0).any():
-        return places
-    return places.remainder_(length + 1)
+    if not is_readable(places) or not places.numel():
+        return places.remainder_(length + 1)
+    groups = places.numpy()
+    groups[groups[..., 0] < 0] = length
+    return places
 
 
 def _products(rows: Tensor, keys: Tensor, size: int) -> Tensor:
