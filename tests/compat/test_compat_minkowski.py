@@ -401,8 +401,12 @@ def test_its_files_import_and_a_missing_name_says_so(python, write):
         assert ME.MinkowskiConvolution is MinkowskiConvolution and me.cat is ME.cat
         assert ME.utils.sparse_collate and ME.MinkowskiFunctional.relu
         assert ME.__version__ == "0.5.4"
-        ME.spmm
+        try:
+            ME.spmm
+        except AttributeError:
+            from MinkowskiEngine.MinkowskiOps import spmm
         """,
     )
     error = python("-m", "pointbox", "run", "program.py", status=1)
     assert "pointbox's 'MinkowskiEngine' has no attribute 'spmm'" in error
+    assert "cannot import name 'spmm' from pointbox's 'MinkowskiEngine.MinkowskiOps'" in error

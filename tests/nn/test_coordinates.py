@@ -148,3 +148,13 @@ def test_a_tensor_can_be_pickled_and_copied():
     wanted = layer(x).features
     for other in (pickle.loads(pickle.dumps(x)), copy.deepcopy(x)):
         assert_close(layer(other).features, wanted)
+
+
+def test_reversed_axes_give_a_map_whose_first_axis_is_fastest():
+    cells = np.unique(np.random.default_rng(0).integers([0, -4, 2], [2, 1, 9], (40, 3)), axis=0)
+    coordinates = nn.Coordinates(cells)
+    turned = coordinates.reverse_axes()
+    assert turned is coordinates.reverse_axes()
+    assert turned.cells.tolist() == cells[:, [0, 2, 1]].tolist()
+    wanted = coordinates.kernel_map((3, 5)).table.view(3, 5, -1).transpose(0, 1)
+    assert torch.equal(turned.kernel_map((5, 3)).table, wanted.flatten(0, 1))

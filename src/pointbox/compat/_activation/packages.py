@@ -1,13 +1,15 @@
 """Stands in for a whole package: its modules, its version and its metadata."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from dis import opname
 from importlib import import_module
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from importlib.metadata import Distribution
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 Hook = Callable[[ModuleType], None]
@@ -57,7 +59,7 @@ class Package(Loader):
 
         def submodule(attribute: str) -> ModuleType:
             if self.spec(f"{name}.{attribute}") is None:
-                raise AttributeError(f"pointbox's {name!r} has no attribute {attribute!r}")
+                raise _absent(name, attribute, sys._getframe(1))
             return import_module(f"{name}.{attribute}")
 
         vars(module)["__getattr__"] = submodule
@@ -70,6 +72,16 @@ class Package(Loader):
             if f"{name}.{attribute}" in self.modules:
                 submodule(attribute)
                 setattr(module, attribute, value)
+
+
+def _absent(module: str, attribute: str, caller: FrameType) -> Exception:
+    """``from module import attribute`` would replace an AttributeError's words with its own."""
+    imports = opname[caller.f_code.co_code[caller.f_lasti]] == "IMPORT_FROM"
+    if imports and f"{module}.{attribute}" not in sys.modules:
+        return ImportError(
+            f"cannot import name {attribute!r} from pointbox's {module!r}", name=module
+        )
+    return AttributeError(f"pointbox's {module!r} has no attribute {attribute!r}")
 
 
 class Metadata(Distribution):
