@@ -17,7 +17,6 @@ from ._captions import Caption, write_captions
 from ._legend import INK, Key, Legend, Scale
 
 if TYPE_CHECKING:
-    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
@@ -110,8 +109,6 @@ def draw(
     whole = figure.axes[0]
     whole.set_title(title, loc="left", color=INK, size=12, parse_math=False)
     _scale_bar(whole)
-    if len(boxes) <= _MOST_CAPTIONED:
-        write_captions(whole, _captions(layers, views[0], centre, dashed=False), background)
     for row, box in enumerate(close_ups):
         letter, tall = chr(ord("A") + row), (height + _GAP) / len(close_ups)
         bottom = legend.height + height + _GAP - (row + 1) * tall
@@ -123,8 +120,11 @@ def draw(
         write_captions(axes, _captions(near, views[0], box, dashed=True), background)
         x, y = box[_AXES[views[0]]] - size / 2
         outline = Rectangle((x, y), *size, fill=False, color=INK, lw=0.5, ls=(0, (4, 3)))
-        _tag(whole, letter, 0, whole.add_patch(outline))
+        whole.add_patch(outline)
+        _tag(whole, letter, 0, (max(x, whole.get_xlim()[0]), max(y, whole.get_ylim()[0])))
         _tag(axes, letter, 0)
+    if len(boxes) <= _MOST_CAPTIONED:
+        write_captions(whole, _captions(layers, views[0], centre, dashed=False), background)
     legend.draw(figure)
     return figure
 
@@ -220,16 +220,16 @@ def _outlines(boxes: Array, view: str) -> Array:
     return np.concatenate([tick, front, corners[:, :4], front], axis=1)
 
 
-def _tag(axes: "Axes", text: str, corner: int, beside: "Artist | None" = None) -> None:
-    """Text just inside the lower left (0) or upper right (1) corner of a view, or beside a part."""
+def _tag(axes: "Axes", text: str, corner: int, at: tuple[float, float] | None = None) -> None:
+    """Text just inside the lower left (0) or upper right (1) corner of a view, or one `at`."""
     axes.annotate(
         text,
-        (corner, corner),
-        (-4 if beside else 3 - 8 * corner, 3 - 8 * corner),
-        xycoords=beside or "axes fraction",
+        at or (corner, corner),
+        (3 - 8 * corner, 3 - 8 * corner),
+        xycoords="data" if at else "axes fraction",
         textcoords="offset points",
         annotation_clip=False,
-        ha="right" if corner or beside else "left",
+        ha="right" if corner else "left",
         va="top" if corner else "bottom",
         color=INK,
         bbox={"color": PAPER, "pad": 1.5},
