@@ -203,3 +203,9 @@ def test_to_kitti_takes_a_calibrations_file(file):
     path = file("calib.txt", CALIBRATION)
     boxes = read_boxes(file("a.txt", LABELS), calibration=path)
     assert_allclose(pointbox.io.to_kitti(boxes, path)["location"], [[-2, 1.7, 10]])
+
+
+def test_a_class_number_before_a_box_is_not_read_as_x(tmp_path):
+    (path := tmp_path / "a.txt").write_text("2 10.5 2.5 -1.5 4.5 2.5 1.5 0.3\n")
+    with pytest.raises(ValueError, match="looks like an ID"):
+        read_boxes(path)

@@ -283,6 +283,24 @@ def test_a_bin_of_another_width_is_noticed(file, width):
     assert len(read_points(file("a.bin"), columns=4)) == 150 * width
 
 
+def test_a_bin_of_eight_columns_may_end_in_one_like_its_intensity(file):
+    rows = lidar_rows(8, 600, 0)
+    rows[:, 7] = rows[::-1, 3]
+    with pytest.raises(ValueError, match="look like points of 8 columns"):
+        read_points(file("a.bin", rows.tobytes()))
+
+
+@pytest.mark.parametrize("names", ["N E H", "PZ PY PX", "lat, lon, alt", "range azimuth elevation"])
+def test_a_comment_that_names_other_axes_is_not_passed_over(file, names):
+    with pytest.raises(ValueError, match="Line 1 looks like one, with other names"):
+        read_points(file("a.txt", f"# {names}\n1.5 -2 3\n"))
+
+
+@pytest.mark.parametrize("comment", ["E N H", "PX PY PZ", "my point cloud", "range in metres"])
+def test_other_comments_of_three_words_are(file, comment):
+    assert read_points(file("a.txt", f"# {comment}\n1.5 -2 3\n")).xyz.tolist() == [[1.5, -2, 3]]
+
+
 def test_a_bin_of_the_assumed_width_is_never_doubted(file):
     for size in range(1, 400, 7):
         for name, width in ("a.bin", 4), ("a.pcd.bin", 5):

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from ..models.checks import DEVICE
+from ..models.checks import DEVICE, train
 from ..models.repositories import model
 
 RADIUS, VOXEL = 0.06, 0.01
@@ -36,11 +36,13 @@ def tube():
     bounds = (-RADIUS, 0, -RADIUS, 1, 1, 1)
     voxels, cells, _ = pointbox.hard_voxelize(points[None], VOXEL, bounds, 1, 10**5)
     points, cells = voxels[:, 0], cells[:, [0, 3, 2, 1]]
+    batch = sparse_from_batch(points, cells, DEVICE)
     with torch.no_grad():
-        found = network.to(DEVICE).eval()(sparse_from_batch(points, cells, DEVICE))
+        found = network.to(DEVICE).eval()(batch)
     inward = torch.nn.functional.normalize(points * torch.tensor([-1, 0, -1]))
     radius = found["radius"].exp().mean().item()
     cosine = (found["direction"].cpu() * inward).sum(1).mean().item()
     print(f"The radius is {radius:.4f}, and the cosine {cosine:.3f}")
     assert abs(radius - 0.064) < 0.002, f"The radius is {radius:.4f}"
     assert cosine > 0.97, f"The cosine is {cosine:.3f}"
+    train(network, lambda: (network(batch)["radius"].exp() - RADIUS).abs().mean())

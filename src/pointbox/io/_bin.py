@@ -90,9 +90,9 @@ def _period(sample: Array, columns: int, total: int) -> int:
 
 
 def _rows_alternate(sample: Array, columns: int, width: int) -> bool:
-    """Whether every column differs between a row and the next. A scanner's beams differ in some."""
+    """Whether x, y and z all differ between a row and the next. Two beams differ in some."""
     rows = sample[: len(sample) // width * width].reshape(-1, width)
-    for one, other in zip(rows.T[:columns], rows.T[columns:], strict=False):
+    for one, other in zip(rows.T[:3], rows.T[columns:], strict=False):
         both = np.concatenate([one, other])
         below = [np.searchsorted(np.sort(values), both) for values in (one, other)]
         if abs(below[0] - below[1]).max() < 0.4 * len(rows):

@@ -15,6 +15,7 @@ from ._arrays import load_npy, named_columns, save_npy
 from ._calibration import IMAGE_SIZE, Calibration, as_calibration
 from ._files import FormatError, format_of, naming, size_of
 from ._header import Layout, find_header, find_named, find_numbers, is_number, no_header, split
+from ._identifiers import refuse_identifiers
 from ._names import ASK_FOR_NAMES, BOX, given_names
 from ._records import Boxes, boxes_of, fits
 from ._replacing import replacing
@@ -151,6 +152,8 @@ def _read_table(path: Path, names: list[str] | None) -> Boxes:
     score, label = (name if name in table.names else None for name in _ORDER[7:])
     if not table.named:
         score, label = _find_score_and_label(table)
+        if score and not label:  # or it is a yaw, after a class's number and six others
+            refuse_identifiers(table)
     scores = table.numbers([score])[:, 0] if score else None
     labels = None
     if label:

@@ -16,6 +16,9 @@ _PROSE = re.compile(r"[:=]\s|\.$|(^|\s)(and|at|by|for|from|in|is|of|on|the|to|wi
 _COORDINATE = re.compile(
     r"(?<![a-z])([xyz]|(east|north)ing|lat(itude)?|lon(gitude)?)(?![a-z])", re.I
 )
+_NOT_CARTESIAN = re.compile(
+    r"(?<![a-z])(lat(itude)?|lon(g|gitude)?|range|radius|azimuth|theta|phi|rho)(?![a-z])", re.I
+)
 # How C libraries print what is not finite. Windows rounds 1.#QNAN to 1.#QO, 1.#R and 1.$.
 _NOT_FINITE = re.compile(r"(?<![\w.])1[.,](#[A-Z]+\d*|\$)(e[-+]\d+)?|(?i:nan)\(\w*\)")
 _NUMBER = re.compile(r"\s*[-+\N{MINUS SIGN}]?([.,]?\d[\d.,]*(?<!,)(e[-+]?\d+)?|nan|inf)\s*", re.I)
@@ -160,7 +163,8 @@ def _find_values(top: Sequence[str]) -> Layout | None:
 def _is_header(line: str, delimiter: str, width: int, has_spare_columns: bool) -> bool:
     """Whether a line above `width` columns may name them, so that their order is unknown.
 
-    A comment is taken for a header only if it could put other columns before the coordinates.
+    A comment is taken for a header only if it could put other columns before the coordinates, or
+    if it names other axes.
     """
     if not is_comment(line) and len(split(line, delimiter)) == width:
         return True
@@ -169,13 +173,24 @@ def _is_header(line: str, delimiter: str, width: int, has_spare_columns: bool) -
         len(split(text, m)) != width for m in _DELIMITERS
     ):
         return False
-    for mark in _DELIMITERS if has_spare_columns else ():
+    for mark in _DELIMITERS:
         cells = split(text, mark)
         if any(map(is_number, cells)) or (mark == " " and _PROSE.search(text)):
             continue
-        if len(cells) == width or len(_COORDINATE.findall(text)) > 1:
+        if not has_spare_columns:
+            if len(cells) == width and _are_other_axes(cells):
+                return True
+        elif len(cells) == width or len(_COORDINATE.findall(text)) > 1:
             return True
     return False
+
+
+def _are_other_axes(names: Sequence[str]) -> bool:
+    """Whether they are angles, north before east, or x, y and z out of order, as in pz py px."""
+    axes = [re.findall("[xyz]", name.lower()) for name in names]
+    shuffled = sorted(axes) == [["x"], ["y"], ["z"]] != axes
+    north_first = re.fullmatch(r"n(orth(ing)?)?", names[0], re.I)
+    return bool(shuffled or north_first or _NOT_CARTESIAN.search(" ".join(names)))
 
 
 def _is_blank(line: str) -> bool:
