@@ -8,7 +8,7 @@ DOCS := .venv-docs
 CLIENTS := .venv-clients
 OLDEST := .venv-oldest
 
-.PHONY: demo test test-clients test-oldest-python test-oldest-jax test-oldest-triton
+.PHONY: demo test test-devices test-clients test-oldest-python test-oldest-jax test-oldest-triton
 .PHONY: lint docs models picture bench bench-detector clean
 
 # For example: make demo ARGS="--scan 000001.bin"
@@ -18,6 +18,10 @@ demo: $(DEMO)/installed
 # For example: make test ARGS="-k sampling"
 test: $(DEV)/installed
 	$(DEV)/bin/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+# Compiles the kernels for further GPUs, and runs the operators on a simulated accelerator.
+test-devices: $(DEV)/installed
+	$(DEV)/bin/python -m pytest -m devices tests/runtime tests/frameworks/test_torch_devices.py $(ARGS)
 
 # Runs real detectors on the drop-ins. Needs Python 3.11, and POINTBOX_DATA for the scans.
 test-clients: $(CLIENTS)/installed
@@ -43,7 +47,7 @@ test-oldest-jax: $(DEV)/oldest/jax
 test-oldest-triton: $(DEV)/oldest/triton
 	export PYTHONPATH=$(abspath $<) TRITON_CACHE_DIR=$(abspath $<)/cache TRITON_HIP_LLD_PATH=/bin/true; \
 	$(DEV)/bin/python -m pytest --numprocesses 2 tests/runtime/test_triton.py \
-		-k "compiles and not sm_80" $(ARGS) && \
+		-m devices -k compiles $(ARGS) && \
 	$(DEV)/bin/python tests/support/cross_compile.py sm_70 > /dev/null
 
 lint: $(DEV)/installed

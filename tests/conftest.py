@@ -28,6 +28,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*traits): only on back ends with these TRAITS")
     config.addinivalue_line("markers", "adapters: also through each framework in ADAPTERS")
+    config.addinivalue_line("markers", "devices: stands in for other hardware. Run by -m devices")
     config.addinivalue_line("markers", "long: run first, so that no worker ends alone with it")
 
 

@@ -20,6 +20,7 @@ jobs:
         targets:
           - lint demo docs
           - test
+          - test-devices
           - test-clients
           - test-oldest-python
           - test-oldest-jax test-oldest-triton

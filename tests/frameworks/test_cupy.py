@@ -54,9 +54,9 @@ def test_cuda_kernels_work_on_the_arrays_own_memory():
     lookup, seen = Operator.kernel, []
 
     def spy(operator, backend):
-        def kernel(*tensors):
-            seen.extend(tensor.data_ptr() for tensor in tensors)
-            lookup(operator, backend)(*tensors)
+        def kernel(*arguments):
+            seen.extend(each.data_ptr() for each in arguments if hasattr(each, "data_ptr"))
+            lookup(operator, backend)(*arguments)
 
         return kernel
 

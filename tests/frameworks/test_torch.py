@@ -111,8 +111,8 @@ def test_only_differentiable_results_require_gradients(mode):
     with mode():
         results = {name: fields(step(inputs(grad=True))) for name, step in STEPS.items()}
     found = [(n, i) for n, rs in results.items() for i, r in enumerate(rs) if r.requires_grad]
-    names = ("pool", "pairwise", "aligned", "giou", "gather", "blend", "group", "chamfer")
-    names += ("scatter", "cells", "sparse", "corners")
+    names = ("pool", "pairwise", "aligned", "giou", "gather", "blend", "group", "distances")
+    names += ("softmax", "chamfer", "scatter", "cells", "sparse", "corners")
     assert found == [(name, 0) for name in names]
 
 

@@ -22,6 +22,7 @@ del KERNELS["corners"]
 
 
 @pytest.mark.long
+@pytest.mark.devices
 def test_the_operator_suite_passes_on_a_private_use_device():
     folders = "tests/ops", "tests/nn", "tests/compat/test_compat_spconv.py"
     report = python("-m", "pytest", "-q", "-p", "simulated_device", "-k", "simulated", *folders)

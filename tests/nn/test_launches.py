@@ -169,6 +169,35 @@ def test_cuda_wide_layers_on_many_rows_repeat_and_equal_float64_products(channel
 
 
 @on_gpu
+@pytest.mark.parametrize("channels", [(96, 96), (128, 128), (384, 256)])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_cuda_wide_pointwise_layers_on_either_layout_equal_linear_ones(channels, dtype):
+    x = tensor("cuda", 5000, channels[0], shape=(30, 30, 30)).to(dtype)
+    matrix = torch.randn(channels, device="cuda", dtype=dtype, requires_grad=True)
+    leaves, upstream = [x.features.requires_grad_(), matrix], torch.randn(5000, channels[1]).cuda()
+    exact = x.features.double() @ matrix.double()
+    wanted = [exact, *torch.autograd.grad(exact, leaves, upstream.double())]
+    for weight in (matrix.T, matrix.T.contiguous()):
+        out = nn.functional.conv_features(x.features, weight, None, None)
+        got = [out, *torch.autograd.grad(out, leaves, upstream.to(dtype))]
+        for ours, other in zip(got, wanted, strict=True):
+            error = (ours.double() - other).norm() / other.double().norm()
+            assert error < max(torch.finfo(dtype).eps, 1e-5)
+
+
+def test_a_float32_weight_is_split_alike_in_either_layout(gpu):
+    from pointbox._ops.sparse_conv.gpu.convolution import Convolution, kind_of
+
+    weight = torch.randn(3, 13, 40, device=gpu.device).permute(2, 0, 1)
+    with gpu.context():
+        split = Convolution(kind_of(weight, weight, 1, False))._split
+        got, wanted = split(weight), split(weight.contiguous())
+    assert_close(
+        [each.flatten() for each in got], [each.flatten() for each in wanted], atol=0, rtol=0
+    )
+
+
+@on_gpu
 @torch.no_grad()
 def test_cuda_a_graph_orders_no_table_from_outside_it(monkeypatch):
     conv, x = nn.SubmanifoldConv(4, 4, 3).cuda(), tensor("cuda")

@@ -42,29 +42,33 @@ def cross_compile(target, *options):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("target", ["sm_80", "gfx942"])
+@pytest.mark.parametrize("target", ["sm_80", pytest.param("gfx942", marks=pytest.mark.devices)])
 def test_every_kernel_compiles_and_polls_past_the_cache(target):
     compiled = cross_compile(target)
-    unused = {f"{CONVOLUTION}.products split_weight"} if target == "gfx942" else set()  # for TF32
+    for_tf32 = {f"{CONVOLUTION}.products {each}split_weight" for each in ("", "copy_and_")}
+    unused = for_tf32 if target == "gfx942" else set()
     assert {each["kernel"] for each in compiled} == set(kernel_names()) - unused
     assert_polls_pass_the_cache(compiled)
+    assert [each for each in compiled if not each["fits"]] == []
 
 
 @pytest.mark.long
+@pytest.mark.devices
 def test_every_operator_compiles_in_float64_with_its_other_options():
     assert_polls_pass_the_cache(cross_compile("sm_90", "--float64"))
 
 
+@pytest.mark.devices
 def test_convolution_compiles_for_hoppers_matrix_units():
     compiled = cross_compile("sm_90", "--only", "sparse")
     assert f"{CONVOLUTION}.products split_weight" in {each["kernel"] for each in compiled}
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_86", "sm_89", "sm_120"])
+@pytest.mark.devices
+@pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_120"])
 def test_the_widest_convolutions_fit_common_cards_and_do_not_spill(target):
     compiled = cross_compile(target, "--only", "widest_tiles")
-    assert sum(each["kernel"].endswith((" convolve", " _correlate")) for each in compiled) == 4
+    assert sum(each["kernel"].endswith((" convolve", " _correlate")) for each in compiled) == 8
     assert [each for each in compiled if each["spilled"] or not each["fits"]] == []
 
 
@@ -74,6 +78,7 @@ def assert_polls_pass_the_cache(compiled):
     assert [each for each in compiled if each["uncached"] < each["polls"]] == []
 
 
+@pytest.mark.devices
 def test_amd_holds_all_the_warps_that_sample_together():
     compiled = cross_compile("gfx942", "--only", "largest_tiles")
     from pointbox._ops.sampling.gpu.parallel import _WARPS_PER_PROCESSOR

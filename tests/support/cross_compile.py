@@ -263,7 +263,10 @@ def sparse(given):
     pointbox.sparse_max_pool(x.features, halved).sum().backward()
     block = nn.ConvBlock(nn.SubmanifoldConv(128, 128, 3), nn.BatchNorm(128), nn.ReLU())
     depthwise = nn.SubmanifoldConv(128, 128, 3, groups=128)
-    with mock.patch("pointbox._ops.sparse_conv.gpu.tables.time_to_order", return_value=0):
+    with (
+        mock.patch("pointbox._ops.sparse_conv.gpu.tables.time_to_order", return_value=0),
+        mock.patch("pointbox._ops.sparse_conv.gpu.convolution._LONG_TILE", 0),
+    ):
         depthwise.to(x.features)(block.to(x.features)(x, x)).features.sum().backward()
     if not exact:
         nn.SubmanifoldConv(128, 96, 3).half()(x.to(torch.float16)).features.sum().backward()
@@ -272,23 +275,30 @@ def sparse(given):
             block.eval().half()(x.to(torch.float16))
 
 
-def widest_tiles(given, widths=(256,)):
-    """Not among `CALLS`. The forward pass and the weight's gradient, in both sizes of float."""
-    from pointbox._ops.sparse_conv.gpu import convolve_rows, convolve_rows_weight_backward
+def widest_tiles(given, widths=(256,), every=False):
+    """Not among `CALLS`. The forward pass and the weight's gradient, with and without a table."""
+    from pointbox._ops.sparse_conv.gpu import convolution, correlation
 
     table = torch.zeros(27, 9, dtype=torch.int32)
-    for dtype, width in product((torch.float16, torch.float32), widths):
+    for dtype, width, taps in product((torch.float16, torch.float32), widths, (27, 1)):
         rows, weight = (
             torch.zeros(9, width, dtype=dtype),
-            torch.zeros(width, 27, width, dtype=dtype),
+            torch.zeros(width, taps, width, dtype=dtype),
         )
-        convolve_rows(rows, weight, table, None, True, *[rows[0]] * 4, rows, 0.1, True, rows)
-        convolve_rows_weight_backward(rows, rows, table, weight, weight)
+        vectors, given = (None, *[rows[0]] * 4), table if taps > 1 else None
+        for backward in (False, True) if every else (False,):
+            kind = convolution.kind_of(rows, weight, 1, backward, vectors, True)._replace(
+                mapped=taps > 1
+            )
+            convolution.Convolution(kind)(
+                rows, rows, weight, given, None, False, vectors, rows, 0.1
+            )
+        correlation.Correlation(kind, dtype)(weight, rows, rows, given)
 
 
 def all_tiles(given):
     """Run this for each target after a change to the tables of tiles."""
-    widest_tiles(given, (16, 32, 64, 96, 128, 256))
+    widest_tiles(given, (16, 32, 64, 96, 128, 256), every=True)
 
 
 def compile_for(target, kernel, arguments, options):

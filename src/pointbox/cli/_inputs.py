@@ -105,7 +105,7 @@ def check_finite(path: Path, whole: io.Cloud, may_be_empty: bool = False) -> io.
     """The finite points of a scan, which must have some."""
     cloud = finite_points(whole)
     if not len(cloud) and (len(whole) or not may_be_empty):
-        raise UserError(f"{path}: it holds no finite point.")
+        raise UserError(f"{path}: it {'holds no finite point' if len(whole) else 'is empty'}.")
     return cloud
 
 

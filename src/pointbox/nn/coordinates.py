@@ -281,7 +281,8 @@ class Coordinates:
         window = window_between(self.bounds, near, kernel, self._batch_size, False, fixed)
         queries = _screening.narrowed(cells)
         (table,) = run_to_keep(spec.link_cells, queries, self.cells, "lookup", *window)
-        return table[0].long() if kernel_size is None else table.T.long()
+        rows = table[0] if kernel_size is None else table.T
+        return rows.to(torch.int64, memory_format=torch.contiguous_format)
 
     def select(self, rows: Tensor) -> "Coordinates":
         """Some of these cells, by a boolean mask or by their rows.

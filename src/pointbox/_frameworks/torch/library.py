@@ -17,7 +17,7 @@ from ..._core.operator import Array, Int32, Operator
 from .execution import allocate, compute, direct
 from .onnx import name_the_cure
 from .replay.calls import replay
-from .state import PLAIN_OPTIONS, PLAIN_TENSORS, is_traced, is_transformed
+from .state import PLAIN_OPTIONS, PLAIN_TENSORS, is_legacy_batched, is_traced, is_transformed
 
 _LIBRARY = torch.library.Library("pointbox", "DEF")  # type: ignore[no-untyped-call]
 _TYPES = {
@@ -98,7 +98,10 @@ def _is_plain_on_gpu(arguments: Sequence[Any]) -> bool:
         return False
     for argument in arguments:
         kind = type(argument)
-        if not (argument.is_cuda if kind in PLAIN_TENSORS else kind in _OPTIONS):
+        if kind not in PLAIN_TENSORS:
+            if kind not in _OPTIONS:
+                return False
+        elif not argument.is_cuda or is_legacy_batched(argument):  # as in `is_grads_batched`
             return False
     return True
 

@@ -71,10 +71,14 @@ class Convolution:
             *(relu, taps, groups, depth, columns, strides, turned, precision),
             *(tile.rows, tile.columns, tile.extra, tile.depth),
             num_warps=tile.warps,
-            num_stages=tile.stages,
+            num_stages=tiles.stages(tile, kind.mapped),
         )
         # Triton would split the weight again for every block of rows.
-        self._split_weight = Launcher(products.split_weight) if precision == "tf32x3" else None
+        self._splits = precision == "tf32x3"
+        self._split_weight, self._copy_and_split = (
+            Launcher(products.split_weight),
+            Launcher(products.copy_and_split_weight),
+        )
         long = tiles.work(dtype.itemsize, tile.rows * taps, depth, width) >= _LONG_TILE
         steps = min(taps, 32) * ceil_div(depth, tile.depth)
         splits = long and dtype != torch.float64
@@ -103,6 +107,19 @@ class Convolution:
             shares = 2 * processors // programs
         return min(shares or 1, self._most_shares)
 
+    def _split(self, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """The weight, contiguous, and what a TF32 product drops of it."""
+        if weight.is_contiguous():
+            weight, rests, count = aligned(weight), torch.empty_like(weight), weight.numel()
+            self._split_weight(count // _SPLIT + 1, (rests, weight), count)
+            return weight, rests
+        matrix = weight.flatten(0, -2) if self._taps_first else weight.flatten(1)
+        height, width = matrix.shape
+        arrays = matrix.new_empty(height, width), matrix.new_empty(height, width)
+        programs = -(-height // _SUMMED) * -(-width // _SUMMED)
+        self._copy_and_split(programs, (*arrays, matrix), height, width, *matrix.stride())
+        return arrays
+
     def __call__(
         self,
         out: Tensor,
@@ -119,11 +136,8 @@ class Convolution:
             weight = weight.movedim(0, -1)
         if weight.dtype is not self._dtype:
             weight = weight.to(self._dtype, memory_format=torch.contiguous_format)
-        weight = aligned(weight)
-        rows, rests, shares, parts = out.shape[0], None, 1, None
-        if self._split_weight:
-            rests, count = torch.empty_like(weight), weight.numel()
-            self._split_weight(count // _SPLIT + 1, (rests, weight), count)
+        weight, rests = self._split(weight) if self._splits else (aligned(weight), None)
+        rows, shares, parts = out.shape[0], 1, None
         programs = -(-rows // self._rows) * self._across
         if self._most_shares > 1:
             shares, parts = self._shares(rows), out

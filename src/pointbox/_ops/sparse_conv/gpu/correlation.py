@@ -34,7 +34,7 @@ class Correlation:
             _correlate,
             *(*sizes, kind.precision, tile.rows, tile.columns, tile.depth, tile.extra),
             num_warps=tile.warps,
-            num_stages=tile.stages,
+            num_stages=tiles.stages(tile, kind.mapped),
         )
         self._add_shares, self._blocks = Launcher(_add_shares), ceil_div(self._count, _BLOCK.value)
         self._can_add = False

@@ -12,7 +12,7 @@ from ...._runtime.gpu.jit import Kernel
 from ...._runtime.gpu.lanes import count_bits, drop_lowest, lowest_bit, root
 
 BLOCK = tl.constexpr(1024)  # weights that a program splits
-SUMMED = tl.constexpr(32)  # rows, and channels, whose shares a program adds
+SUMMED = tl.constexpr(32)  # the side of a square whose shares a program adds, or that it copies
 
 
 @Kernel.aligning(6)
@@ -155,6 +155,20 @@ def split_weight(rests, weight, count: tl.int32):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     values = tl.load(weight + at, at < count)
     tl.store(rests + at, values - _as_tf32(values), at < count)
+
+
+@Kernel
+def copy_and_split_weight(
+    copy, rests, matrix, height: tl.int32, width: tl.int32, down: tl.int64, along: tl.int64
+):
+    """`down` and `along` are the strides of a matrix that is usually transposed."""
+    across = tl.cdiv(width, SUMMED)
+    row = (tl.program_id(0) // across * SUMMED + tl.arange(0, SUMMED))[:, None]
+    column = (tl.program_id(0) % across * SUMMED + tl.arange(0, SUMMED))[None, :]
+    present = (row < height) & (column < width)
+    values = tl.load(matrix + row * down + column * along, present)
+    tl.store(copy + row * width + column, values, present)
+    tl.store(rests + row * width + column, values - _as_tf32(values), present)
 
 
 @triton.jit

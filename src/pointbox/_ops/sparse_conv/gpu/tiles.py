@@ -124,6 +124,11 @@ def _everywhere(tile: Tile) -> _Table:
     return {2: {16: tile}, 4: {16: tile}}
 
 
+def stages(tile: Tile, mapped: bool) -> int:
+    """Triton spends half of the stages on a table's entries. Without one, each takes a buffer."""
+    return tile.stages if mapped else (tile.stages + 1) // 2
+
+
 def turns(itemsize: int, tile: Tile, device: int) -> bool:
     """Hopper multiplies 64 rows by many columns at once, so 64 channels are quicker as its rows."""
     return card(device).architecture == 90 and (itemsize, tile.columns, tile.extra) == (2, 64, 0)
