@@ -102,8 +102,8 @@ def without_repeats(found: pointbox.Ball[Tensor]) -> Tensor:
     if kernels := kernels_for(indices):
         return kernels.without_repeats(indices, counts)  # type: ignore[no-any-return]
     if is_readable(indices):  # NumPy takes a third as long
-        slots = np.arange(indices.shape[-1], dtype=np.int32)
-        np.copyto(indices.numpy(), -1, where=slots >= counts.int().numpy()[..., None])
+        spare = np.arange(indices.shape[-1], dtype=np.int32) >= counts.int().numpy()[..., None]
+        np.copyto(indices.numpy(), -1, where=spare)
         return indices
     slots = torch.arange(indices.shape[-1], device=indices.device)
     return indices.masked_fill_(slots >= counts[..., None], -1)

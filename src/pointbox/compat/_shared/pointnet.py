@@ -85,7 +85,7 @@ def gather(features: Tensor, indices: Tensor) -> Tensor:
     if not _pytorch_can_gather(features, indices):
         return channels_first(_gather_rows(features, indices))
     columns = indices.long().flatten(1)[:, None].expand(-1, features.shape[1], -1)
-    return features.gather(2, columns).unflatten(2, indices.shape[1:])
+    return features.gather(2, columns).view(*features.shape[:2], *indices.shape[1:])
 
 
 def _pytorch_can_gather(features: Tensor, indices: Tensor) -> bool:
