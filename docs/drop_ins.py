@@ -18,8 +18,7 @@ def row(name, source):
     cells = (
         ", ".join(f"`{each}`" for each in names) for names in (whole + parts, sorted(replaced))
     )
-    link = f"[`{name}`]({name}.md)" if PAGE.with_stem(name).exists() else f"`{name}`"
-    return f"| {link} | {' | '.join(cells)} |"
+    return f"| [`{name}`]({name}.md) | {' | '.join(cells)} |"
 
 
 def page():

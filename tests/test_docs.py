@@ -111,6 +111,12 @@ def test_a_generated_table_follows_the_code(script):
     assert generator["page"]() == text(generator["PAGE"]), f"run `python docs/{script}.py`"
 
 
+def test_each_drop_in_has_the_same_headings():
+    for page in set(ROOT.glob("docs/drop-ins/*.md")) - {ROOT / "docs/drop-ins/index.md"}:
+        headings = re.findall(r"^## (.*)", text(page), re.MULTILINE)
+        assert headings == ["Activate", "Covered", "Missing", "Differences", "Tested"], page.name
+
+
 def test_the_files_that_the_docs_name_exist():
     for page in [ROOT / "CONTRIBUTING.md", *PAGES]:
         names = re.findall(

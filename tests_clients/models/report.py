@@ -47,7 +47,7 @@ def page(toolboxes):
     parts = [
         "<!-- Written by `make models`, from tests_clients/models. -->",
         "# Models",
-        "Each lidar config of mmdetection3d 1.4.0 and of OpenPCDet `8caccce`, on the "
+        "Each lidar config of mmdetection3d 1.4.0 and of OpenPCDet, run on the "
         "[drop-ins](../drop-ins/index.md)\nand with no compiled extension.",
         _table(["Toolbox", "Configs", *STATES], totals),
         METHOD.read_text("utf-8").strip(),
