@@ -126,7 +126,7 @@ def _everywhere(tile: Tile) -> _Table:
 
 def stages(tile: Tile, mapped: bool) -> int:
     """Triton spends half of the stages on a table's entries. Without one, each takes a buffer."""
-    return tile.stages if mapped else (tile.stages + 1) // 2
+    return tile.stages if mapped else min(tile.stages, 3)
 
 
 def turns(itemsize: int, tile: Tile, device: int) -> bool:
