@@ -60,28 +60,14 @@ nav:
           - guide/runtime.md
   - Drop-ins:
       - Overview: drop-ins/index.md
-      - Toolboxes:
-          - drop-ins/mmcv.md
-          - drop-ins/openpcdet.md
-          - drop-ins/open3d.md
-          - drop-ins/centerpoint.md
-      - Sparse convolution:
-          - drop-ins/spconv.md
-          - drop-ins/minkowski.md
-          - drop-ins/torchsparse1.md
-          - drop-ins/torchsparse2.md
-          - drop-ins/flex_gemm.md
-      - Points and graphs:
-          - drop-ins/pointops.md
-          - drop-ins/pointnet2_ops.md
-          - drop-ins/knn_cuda.md
-          - drop-ins/chamfer.md
-          - drop-ins/simple_knn.md
-          - drop-ins/pytorch3d.md
-          - drop-ins/kpconv.md
-          - drop-ins/pyg.md
-          - drop-ins/torch_cluster.md
-          - drop-ins/torch_scatter.md
+      - drop-ins/mmcv.md
+      - drop-ins/openpcdet.md
+      - drop-ins/open3d.md
+      - drop-ins/spconv.md
+      - drop-ins/minkowski.md
+      - drop-ins/torchsparse.md
+      - drop-ins/points.md
+      - drop-ins/pyg.md
   - Reference:
       - reference/operators.md
       - reference/api.md

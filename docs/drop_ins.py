@@ -10,6 +10,14 @@ PAGE = Path(__file__).with_name("drop-ins") / "index.md"
 GENERATED = r"(?s)(?<=<!-- generated from the declarations -->\n).*(?=<!-- end of generated)"
 
 
+def link(name):
+    """A library has a section under its name, or else a page of its own."""
+    for path in PAGE.parent.glob("*.md"):
+        if f"\n## {name}\n" in path.read_text("utf-8"):
+            return f"{path.name}#{name}"
+    return f"{name}.md"
+
+
 def row(name, source):
     hooks = import_module(source, switch.__package__).HOOKS
     whole = [package.name for package in hooks.packages]
@@ -18,7 +26,7 @@ def row(name, source):
     cells = (
         ", ".join(f"`{each}`" for each in names) for names in (whole + parts, sorted(replaced))
     )
-    return f"| [`{name}`]({name}.md) | {' | '.join(cells)} |"
+    return f"| [`{name}`]({link(name)}) | {' | '.join(cells)} |"
 
 
 def page():

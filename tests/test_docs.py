@@ -12,6 +12,7 @@ from backends import require
 
 import pointbox
 from pointbox._core import operator
+from pointbox.compat._activation import switch
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -112,9 +113,15 @@ def test_a_generated_table_follows_the_code(script):
 
 
 def test_each_drop_in_has_the_same_headings():
+    expected, libraries = ["Activate", "Covered", "Missing", "Differences", "Tested"], 0
     for page in set(ROOT.glob("docs/drop-ins/*.md")) - {ROOT / "docs/drop-ins/index.md"}:
-        headings = re.findall(r"^## (.*)", text(page), re.MULTILINE)
-        assert headings == ["Activate", "Covered", "Missing", "Differences", "Tested"], page.name
+        sections = re.split(rf"\n## (?:{'|'.join(switch.CLIENTS)})\n", text(page))[1:]
+        level = "###" if sections else "##"
+        for section in sections or [text(page)]:
+            headings = re.findall(rf"^{level} (.*)", section, re.MULTILINE)
+            assert headings == expected, page.name
+            libraries += 1
+    assert libraries == len(switch.CLIENTS)
 
 
 def test_the_files_that_the_docs_name_exist():
