@@ -45,4 +45,6 @@ def tube():
     print(f"The radius is {radius:.4f}, and the cosine {cosine:.3f}")
     assert abs(radius - 0.064) < 0.002, f"The radius is {radius:.4f}"
     assert cosine > 0.97, f"The cosine is {cosine:.3f}"
-    train(network, lambda: (network(batch)["radius"].exp() - RADIUS).abs().mean())
+
+    fresh = Smart_Tree(3, [8, 16, 32, 64], *heads.values()).to(DEVICE)
+    train(fresh, lambda: (fresh(batch)["radius"].exp() - RADIUS).abs().mean())
