@@ -56,8 +56,8 @@ def ball_query(
         query_offsets: ``(B + 1,)``. Likewise for the queries. It goes with ``offsets``.
 
     Returns:
-        A named tuple ``(indices, count)``, both int64. ``indices`` is ``(B, Q, k)``: spare slots
-        repeat the first neighbour, and a query with none has -1. ``count`` is ``(B, Q)``, the
+        A named tuple ``(indices, count)``, both int64. ``indices`` is ``(B, Q, k)``. Its spare
+        slots repeat the first neighbour, and a query with none has -1. ``count`` is ``(B, Q)``, the
         number of neighbours found, at most ``k``.
 
     Examples:

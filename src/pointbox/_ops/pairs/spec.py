@@ -30,7 +30,8 @@ def radius_pairs(
         query_offsets: ``(B + 1,)``. Likewise for the queries. It goes with ``offsets``.
 
     Returns:
-        ``(2, E)`` int64: the queries' indices above the points', by query and then by point.
+        ``(2, E)`` int64 indices, with the queries in the first row and the points in the second.
+        The pairs are sorted by query and then by point.
 
     Examples:
         >>> points = [[5, 0, 0], [0.9, 0, 0], [0.1, 0, 0]]

@@ -111,8 +111,8 @@ def nms3d_padded(
         score_threshold: First drop the boxes whose score is not above this, NaN included.
 
     Returns:
-        A named tuple ``(keep, count)``: ``(B, max_keep)`` int64 indices, best score first and
-        padded with -1, and the ``(B,)`` numbers of kept boxes.
+        A named tuple ``(keep, count)``. ``keep`` is ``(B, max_keep)`` int64 indices, best score
+        first and padded with -1. ``count`` is ``(B,)``, the number of kept boxes.
 
     Examples:
         >>> boxes = [[0, 0, 0, 4, 2, 2, 0], [0.2, 0, 0, 4, 2, 2, 0.1], [9, 0, 0, 4, 2, 2, 0]]
