@@ -28,9 +28,9 @@ def read_kitti(path: str | os.PathLike[str]) -> dict[str, Array]:
     """Read one frame of KITTI's labels or results as it is: in the camera's frame, with DontCare.
 
     Returns:
-        Arrays by the names that the toolboxes' scorers and `metrics.kitti` take: ``name``,
-        ``truncated``, ``occluded``, ``alpha``, ``bbox``, ``dimensions`` (length, height, width),
-        ``location``, ``rotation_y``, and ``score`` if the file has one.
+        A dict of arrays, as the toolboxes' scorers and `metrics.kitti` take it. Its keys are
+        ``name``, ``truncated``, ``occluded``, ``alpha``, ``bbox``, ``dimensions`` (length, height,
+        width), ``location``, ``rotation_y``, and ``score`` if the file has one.
 
     Raises:
         ValueError: The file is damaged. The message names it and the cause.

@@ -109,7 +109,7 @@ class Scores:
         return mean_of([*self.ap.values()])
 
     def matches(self, frame: int, step: int = -1) -> Matches:
-        """The matches in a frame. `step` is a place among several thresholds: the last one."""
+        """The matches in a frame, at the threshold whose index is `step`. By default, the last."""
         frame = range(len(self._offsets[0]) - 1)[frame]
         (start, stop), (first, last) = (offsets[frame : frame + 2] for offsets in self._offsets)
         label = np.maximum(self._matched[step, start:stop].astype(np.int64) - first, -1)

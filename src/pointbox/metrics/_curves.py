@@ -23,7 +23,7 @@ class Curve:
         labels: How many labels count.
         detections: How many detections.
         ap: From 0 to 1. Without labels it is NaN, or 0 by the rules of `nuscenes`.
-        scores: Falling cuts. `precision` and `recall` are those of the detections down to each.
+        scores: The score cutoffs, from high to low. `precision` and `recall` have a value for each.
     """
 
     name: Any

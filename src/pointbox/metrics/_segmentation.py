@@ -92,8 +92,8 @@ def segmentation(
         predictions: For each frame an array of classes, as integers or strings, in any framework.
             A generator is read one frame at a time. One array is one frame.
         labels: Arrays of the same shapes, for the same frames.
-        ignore: A class, or several. Points with such a label do not count. To predict one for
-            another point is a miss.
+        ignore: A class, or several. Points with such a label do not count. If another point is
+            predicted as such a class, that counts against its true class.
         names: The classes' names: a list, or a dict by number such as `io.SEMANTIC_KITTI`. Numbers
             that share a name count as one class. `ignore` then takes numbers or names.
 

@@ -45,8 +45,9 @@ def nms3d(
         boxes: ``(N, 7)`` as x, y, z, dx, dy, dz, yaw. Further columns are ignored.
         scores: ``(N,)``.
         iou_threshold: From 0 to 1. With ``labels`` it may be one for each label: a list by
-            number, or a dict by number or name. A label without one is an error in a list or a
-            NumPy array. Other arrays are not read here, so its boxes then suppress nothing.
+            number, or a dict by number or name. A label with no threshold is an error if ``labels``
+            is a list or a NumPy array. In other arrays it is not checked, and its boxes suppress
+            nothing.
         iou: ``"bev"`` (seen from above), ``"3d"``, or ``"normal"`` (from above, ignoring yaw).
         labels: ``(N,)`` integers or strings. Only boxes of one label suppress each other.
         max_keep: Stop after this many boxes.
