@@ -209,3 +209,9 @@ def test_a_class_number_before_a_box_is_not_read_as_x(tmp_path):
     (path := tmp_path / "a.txt").write_text("2 10.5 2.5 -1.5 4.5 2.5 1.5 0.3\n")
     with pytest.raises(ValueError, match="looks like an ID"):
         read_boxes(path)
+
+
+def test_classes_of_points_are_not_taken_for_boxes(file):
+    np.save(file("a.npy"), np.arange(50) % 3)
+    with pytest.raises(ValueError, match=r"50 integers and no boxes.*--protocol segmentation"):
+        read_boxes(file("a.npy"))

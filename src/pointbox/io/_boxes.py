@@ -187,6 +187,11 @@ def _read_npy(path: Path, names: list[str] | None) -> Boxes:
         return boxes_of(content)
     if content.shape == (0,):  # np.array([])
         content = content.reshape(0, len(names or BOX))
+    if content.ndim == 1 and content.dtype.kind in "iu":
+        raise FormatError(
+            f"it holds {len(content):,} integers and no boxes. If they are the classes of points, "
+            f"read them with `read_point_labels`, or score them with --protocol segmentation."
+        )
     if names is None:
         _check_shape(content)
         if content.shape[1] > len(_ORDER) or not fits(content[:, 8:], np.int64):

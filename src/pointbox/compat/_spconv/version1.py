@@ -93,10 +93,18 @@ class SparseConvolution(conv.SparseConvolution):
         use_hash: bool = False,
         algo: ConvAlgo | None = None,
     ) -> None:
-        pointwise = max(Kernel.of(ndim, kernel_size, 1, 0, 1).size) == 1  # it ignores its stride
-        steps = (kernel_size, 1, 0, 1) if pointwise else (kernel_size, stride, padding, dilation)
-        kind: Any = (subm, output_padding, transposed, inverse, indice_key, ConvAlgo.Native)
-        super().__init__(ndim, in_channels, out_channels, *steps, groups, bias, *kind)
+        if max(Kernel.of(ndim, kernel_size, 1, 0, 1).size) == 1:  # it ignores its stride
+            stride, padding, dilation = 1, 0, 1
+        super().__init__(
+            *(ndim, in_channels, out_channels, kernel_size, stride, padding, dilation, groups),
+            bias=bias,
+            subm=subm,
+            output_padding=output_padding,
+            transposed=transposed,
+            inverse=inverse,
+            indice_key=indice_key,
+            algo=ConvAlgo.Native,
+        )
         self.weight = nn.Parameter(self.weight.detach().movedim(0, -1).contiguous())
         nn.init.kaiming_uniform_(self.weight, a=math.sqrt(5))
 
