@@ -79,6 +79,7 @@ def write(rows: Sequence[Row], folder: Path) -> None:
 
 def _write_overview(rows: Sequence[Row], page: Path) -> None:
     compared = [row for row in rows if results.ratios(row) and row["group"] != "onnx"]
+    compared = [row for row in compared if "pointbox" not in row["peers"]]  # which is no peer
     compared.sort(key=lambda row: row["device"] != "gpu")
     headlines = [row for row in compared if row["case"] in _HEADLINES]
     losses = [row for row in compared if min(results.ratios(row).values()) < 1]
@@ -132,11 +133,12 @@ def _cells(row: Row, others: dict[str, Row]) -> dict[str, str]:
     cells["Peak, MB"] = figure(row["peak_mb"]) if "peak_mb" in row else ""
     ratios = results.ratios(row)
     for name, peer in row["peers"].items():
+        title = "Baseline" if name == "pointbox" else name
         if name in ratios:
-            cells[f"{name}, ms"] = f"{figure(peer['ms'])} (**{figure(ratios[name])}x**)"
-            cells[f"{name}, MB"] = figure(peer["peak_mb"]) if "peak_mb" in peer else ""
+            cells[f"{title}, ms"] = f"{figure(peer['ms'])} (**{figure(ratios[name])}x**)"
+            cells[f"{title}, MB"] = figure(peer["peak_mb"]) if "peak_mb" in peer else ""
         elif peer["note"] != "not installed":
-            cells[f"{name}, ms"] = peer["note"].partition(":")[0]
+            cells[f"{title}, ms"] = peer["note"].partition(":")[0]
     if base := others.get(row.get("base", "")):
         time, memory = (figure(row[key] / base[key]) for key in ("ms", "peak_mb"))
         cells["Growth"] = f"{time}x the time and {memory}x the memory of `{base['case']}`"
