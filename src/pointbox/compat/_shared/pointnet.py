@@ -16,7 +16,7 @@ from ..._frameworks.torch import adapter
 from ..._frameworks.torch.state import is_readable as is_readable
 from ..._ops.grouping.spec import group_stacked
 from . import search
-from .copies import channels_first, first_rows, widened, zeroed
+from .copies import channels_first, first_rows, kernels_for, widened, zeroed
 from .gradients import blending_gradient, gathering_gradient
 
 
@@ -85,18 +85,21 @@ def gather(features: Tensor, indices: Tensor) -> Tensor:
     if not _pytorch_can_gather(features, indices):
         return channels_first(_gather_rows(features, indices))
     columns = indices.long().flatten(1)[:, None].expand(-1, features.shape[1], -1)
-    return features.gather(2, columns).view(*features.shape[:2], *indices.shape[1:])
+    shape = (*features.shape[:2], *indices.shape[1:])
+    # Autograd would not let a caller change a plain view that leaves a custom function.
+    return torch.ops.aten._unsafe_view(features.gather(2, columns), shape)  # type: ignore[no-any-return]
 
 
 def _pytorch_can_gather(features: Tensor, indices: Tensor) -> bool:
     """On a CPU that spares two transpositions, which take longer than the gathering."""
-    if not (is_readable(features) and is_readable(indices) and indices.numel()):
+    if kernels_for(features) or not (is_readable(features) and is_readable(indices)):
         return False
     return (
         features.dtype in (torch.float32, torch.float64)
         and indices.dtype in (torch.int32, torch.int64)
         and features.ndim == 3
         and indices.ndim > 1
+        and indices.numel() > 0
         and len(features) == len(indices)
         and 0 <= indices.numpy().min() <= indices.numpy().max() < features.shape[2]
     )
