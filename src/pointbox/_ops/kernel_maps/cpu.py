@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._core.operator import Array
+from ..._primitives.cpu.ordering import argsort
 from ..._runtime.cpu import simd
 from ..._runtime.cpu.jit import Strided, inline, kernel, signed, unsigned
 from ..._runtime.cpu.simd import LANES, load
@@ -107,7 +108,10 @@ def _reach_cells(
     keys = keys[np.diff(keys, prepend=kind(-1)) > 0]
     if mixed:
         batch, place = np.divmod(keys.astype(np.int64), math.prod(window.new_shape))
-        keys = keys[np.argsort(batch << window.mixed_bits() | mix(place, window.mixed_bits()))]
+        bits = window.mixed_bits()
+        keys = keys[
+            argsort(batch << bits | mix(place, bits), bits + (window.batch_size - 1).bit_length())
+        ]
     _name_cells(keys, axes, np.array(new_origin, np.int64), new_cells)
     return len(keys)
 
@@ -171,12 +175,11 @@ def _sort(cells: Array, batch_size: int, shape: tuple[int, ...], kind: Any) -> _
     if _write_keys(cells, batch_size, np.array(shape, np.int64), keys):
         rows = np.arange(len(keys), dtype=kind)
         return _Sorted(keys, rows, int(np.searchsorted(keys, none)), rows[:0], rows[:0])
-    for method in ("quicksort", "stable"):  # the second is several times slower, and for repeats
-        rows = np.argsort(keys, kind=method).astype(kind, copy=False)
-        ordered = keys[rows]
-        repeated = np.append(False, ordered[1:] == ordered[:-1]) & (ordered != none)
-        if not repeated.any():
-            return _Sorted(ordered, rows, int(np.searchsorted(ordered, none)), rows[:0], rows[:0])
+    rows = argsort(keys, (batch_size * math.prod(shape)).bit_length()).astype(kind, copy=False)
+    ordered = keys[rows]
+    repeated = np.append(False, ordered[1:] == ordered[:-1]) & (ordered != none)
+    if not repeated.any():
+        return _Sorted(ordered, rows, int(np.searchsorted(ordered, none)), rows[:0], rows[:0])
     keys, distinct = ordered[~repeated], rows[~repeated]
     firsts = distinct[np.searchsorted(keys, ordered[repeated])]
     return _Sorted(keys, distinct, int(np.searchsorted(keys, none)), rows[repeated], firsts)
