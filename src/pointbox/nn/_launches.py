@@ -60,10 +60,8 @@ class Inference:
         residual: Tensor | None,
         norm: Any,
     ) -> Tensor:
-        out, epsilon = (
-            features.new_empty(rows, self.convolve.channels),
-            0.0 if norm is None else float(norm.eps),
-        )
+        out = features.new_empty(rows, self.convolve.channels)
+        epsilon = 0.0 if norm is None else float(norm.eps)
         table, ordered = _tables(kernel_map, self.convolve, rows, 1)
         self.convolve(out, features, weight, table, ordered, False, vectors, residual, epsilon)
         return out
@@ -83,10 +81,8 @@ class Training(Inference):
     ) -> None:
         super().__init__(features, weight, kernel_map, groups, (vectors[0], *NO_VECTORS[1:]), False)
         back = kind_of(features, weight, groups, True)._replace(mapped=self.kind.mapped)
-        self.convolve_back, self.correlate = (
-            convolution_of(back),
-            correlation_of(self.kind, weight.dtype),
-        )
+        self.convolve_back = convolution_of(back)
+        self.correlate = correlation_of(self.kind, weight.dtype)
         self.normalization, self.relu = Normalization(weight.shape[0]), relu
         self.wide = torch.promote_types(features.dtype, torch.float32)
 
@@ -155,12 +151,8 @@ class _Layer(torch.autograd.Function):
             ctx.forms, ctx.mirrored = kernel_map.forms, kernel_map.input_cells is None
             cells = kernel_map.cells if kernel_map.padded else None
         if norm is not None:
-            hidden, out, ctx.epsilon, buffers = (
-                out,
-                torch.empty_like(out),
-                float(norm.eps),
-                norm._buffers,
-            )
+            hidden, out = out, torch.empty_like(out)
+            ctx.epsilon, buffers = float(norm.eps), norm._buffers
             statistics = out.new_empty(4, layer.convolve.channels, dtype=layer.wide)
             running = (
                 buffers["running_mean"],
@@ -201,11 +193,8 @@ class _Layer(torch.autograd.Function):
         if bias is not None and wanted[2]:
             of_bias = upstream.sum(0, dtype=torch.promote_types(upstream.dtype, bias.dtype))
         if wanted[0]:
-            convolve, ordered, of_features = (
-                layer.convolve_back,
-                None,
-                features.new_empty(features.shape),
-            )
+            convolve, ordered = layer.convolve_back, None
+            of_features = features.new_empty(features.shape)
             if not ctx.mirrored:
                 (table,) = run(reverse_table, table, features)
             elif forms.ordered is not None and convolve.saved_by_order(features.shape[0]):

@@ -1,9 +1,6 @@
 """Checks of the cells that a user gives."""
 
 from collections.abc import Sequence
-from functools import cache
-from importlib import import_module
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -65,7 +62,9 @@ def measure(cells: Tensor, batch_size: int | None) -> tuple[Tensor, int, Bounds,
     """An int32 copy, the batch size, the cells' bounds, and whether any is padding. It waits."""
     with keeping():
         if _has_kernel(cells):
-            copy, low, high = _gpu().copy_and_measure(cells)
+            from .._ops.kernel_maps.gpu.extremes import copy_and_measure  # it needs Triton
+
+            copy, low, high = copy_and_measure(cells)
         else:
             copy = cells.to(torch.int32, copy=True, memory_format=torch.contiguous_format)
             low, high = _extremes(cells)
@@ -88,11 +87,6 @@ def _has_kernel(cells: Tensor) -> bool:
         cells.dtype == torch.int32 and cells.shape[0] > 0 and not (is_traced() or is_transformed())
     )
     return plain and execution.backend_of(cells) == "gpu"
-
-
-@cache
-def _gpu() -> ModuleType:
-    return import_module(".._ops.kernel_maps.gpu.extremes", __package__)  # it needs Triton
 
 
 def _extremes(cells: Tensor) -> list[list[int]]:

@@ -46,11 +46,8 @@ def argsort(keys: Array, bits: int) -> Array:
     passes = max(-(-bits // _WIDE_DIGIT), 1)
     digit = -(-bits // passes)
     keys, order = keys.astype(np.int64), np.arange(len(keys), dtype=np.int32)
-    new_keys, new_order, counts = (
-        np.empty_like(keys),
-        np.empty_like(order),
-        np.empty(1 << digit, np.int32),
-    )
+    new_keys, new_order = np.empty_like(keys), np.empty_like(order)
+    counts = np.empty(1 << digit, np.int32)
     for at in range(passes):
         _sort_by_digit(keys, order, at * digit, counts, new_keys, new_order)
         keys, order, new_keys, new_order = new_keys, new_order, keys, order

@@ -1,5 +1,6 @@
 """Lets two of mmdetection3d's heads train where their own code fails. No value changes."""
 
+from collections.abc import Callable
 from functools import wraps
 from types import ModuleType
 from typing import Any
@@ -12,14 +13,7 @@ def copy_before_adding(module: ModuleType) -> None:
 
     That ReLU's gradient reads the output, so today's PyTorch refuses to run the backward pass.
     """
-    initialize = module.H3DBboxHead.__init__
-
-    @wraps(initialize)
-    def with_copy(self: Any, *arguments: Any, **options: Any) -> None:
-        initialize(self, *arguments, **options)
-        self.bbox_pred[0].register_forward_hook(_copied)
-
-    module.H3DBboxHead.__init__ = with_copy
+    _after_init(module.H3DBboxHead, lambda head: head.bbox_pred[0].register_forward_hook(_copied))
 
 
 def _copied(layer: nn.Module, inputs: Any, output: Tensor) -> Tensor:
@@ -32,15 +26,12 @@ def number_the_background(module: ModuleType) -> None:
     mmcv's focal loss takes that. But on a CPU mmdetection computes its own, whose background must
     be the class after the last.
     """
-    initialize = module.FCAF3DHead.__init__
 
-    @wraps(initialize)
-    def with_hook(self: Any, *arguments: Any, **options: Any) -> None:
-        initialize(self, *arguments, **options)
-        if type(self.cls_loss).__name__ == "FocalLoss":
-            self.cls_loss.register_forward_pre_hook(_background_last)
+    def add_hook(head: Any) -> None:
+        if type(head.cls_loss).__name__ == "FocalLoss":
+            head.cls_loss.register_forward_pre_hook(_background_last)
 
-    module.FCAF3DHead.__init__ = with_hook
+    _after_init(module.FCAF3DHead, add_hook)
 
 
 def _background_last(loss: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
@@ -48,3 +39,15 @@ def _background_last(loss: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tenso
         return inputs
     logits, classes, *others = inputs
     return logits, classes.where(classes >= 0, logits.shape[1]), *others
+
+
+def _after_init(kind: Any, finish: Callable[[Any], object]) -> None:
+    """Have each new instance of a class passed to `finish`."""
+    initialize = kind.__init__
+
+    @wraps(initialize)
+    def patched(self: Any, *arguments: Any, **options: Any) -> None:
+        initialize(self, *arguments, **options)
+        finish(self)
+
+    kind.__init__ = patched

@@ -77,11 +77,8 @@ def add_nonzero_products(
     for part in range(len(masks)):
         first = part * CHANNELS
         for at in range(unsigned(count)):
-            source, target, later = (
-                pairs[0, at],
-                pairs[1, at],
-                pairs[0, min(signed(at) + _AHEAD, count - 1)],
-            )
+            source, target = pairs[0, at], pairs[1, at]
+            later = pairs[0, min(signed(at) + _AHEAD, count - 1)]
             if at < CHANNELS:  # the next part's weights, which follow these in memory
                 for step in range(0, matrix.shape[1], LANES):
                     simd.prefetch(matrix, (first + CHANNELS + signed(at), step))
