@@ -3,13 +3,15 @@
 
 import copy
 import weakref
+from unittest import mock
 
 import pytest
 from backends import BACKENDS, has_gpu, require
 
 torch = require("torch")
 
-from sparse_models import block, operators_run, tensor, through_operators
+from sparse_models import block, tensor, through_operators
+from torch.nn.functional import pad
 from torch.testing import assert_close
 
 from pointbox import nn
@@ -93,6 +95,32 @@ def test_results_gradients_and_statistics(gpu, name, gradient):
     assert_close(got, wanted, atol=1e-4, rtol=1e-4, check_device=False)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+@pytest.mark.parametrize("layout", ["taps first", "sliced", "misaligned"])
+@pytest.mark.parametrize("repack", [torch.Tensor.detach, torch.Tensor.contiguous])
+def test_a_weight_may_lie_in_any_layout_even_after_it_is_saved(gpu, dtype, layout, repack):
+    values, x = torch.randn(6, 1, 3, 3, 4), tensor("cpu", 30)
+    layouts = {
+        "taps first": lambda weight: weight.movedim(0, -1).contiguous().movedim(-1, 0),
+        "sliced": lambda weight: weight.repeat(1, 1, 1, 1, 2)[..., :4],
+        "misaligned": lambda weight: pad(weight.flatten(), (1, 0))[1:].view_as(weight),
+    }
+
+    def results(x, weight):
+        leaves = [x.features.detach().requires_grad_(), weight.requires_grad_()]
+        with torch.autograd.graph.saved_tensors_hooks(lambda saved: saved.detach(), repack):
+            out = nn.functional.conv(x.with_features(leaves[0]), weight, target=x, padding="same")
+        return out.features, *plainly(out.features, leaves)
+
+    weight = layouts[layout](values.to(gpu.device, dtype))
+    with gpu.context():
+        got = results(x.to(gpu.device, dtype), weight)
+    wanted = results(x.to(dtype).to(torch.float32), values.to(dtype).float())
+    tolerance = 0.05 if dtype == torch.float16 else 1e-4
+    assert_close(got, wanted, atol=tolerance, rtol=0, check_device=False, check_dtype=False)
+    assert layout != "taps first" or got[2].stride() == weight.stride()
+
+
 def test_a_block_in_training_is_one_node_and_has_no_second_derivative(gpu):
     unit, x = submanifold().to(gpu.device).requires_grad_(False), tensor(gpu.device, 20)
     leaf = x.features.requires_grad_()
@@ -115,8 +143,12 @@ def test_a_strided_map_comes_with_its_cells_even_if_they_outgrow_the_guess(gpu, 
         return fine.kernel_map(3, fine.downsample(3, 2, padding=1), stride=2, padding=1).table
 
     with gpu.context():
-        got, names = operators_run(lambda: table(gpu.device))
-    assert names == ["reach_and_link"] * launches
+        from pointbox._ops.kernel_maps import gpu as maps
+
+        spies = {name: mock.Mock(wraps=getattr(maps, name)) for name in ("reach", "link")}
+        with mock.patch.multiple(maps, **spies):
+            got = table(gpu.device)
+    assert [spy.call_count for spy in spies.values()] == [launches, 0]
     assert torch.equal(got.cpu(), table("cpu"))
 
 
@@ -155,10 +187,7 @@ def test_cuda_wide_layers_on_many_rows_repeat_and_equal_float64_products(channel
     )
     assert_close(others[-1], first, atol=0, rtol=0)
     features, weight = (each.detach().double().requires_grad_() for each in leaves)
-    padded, table = (
-        torch.nn.functional.pad(features, (0, 0, 0, 1)),
-        x.coordinates.kernel_map(3).table,
-    )
+    padded, table = pad(features, (0, 0, 0, 1)), x.coordinates.kernel_map(3).table
     exact = sum(
         (padded[rows.clamp_min(0)] * (rows >= 0)[:, None]) @ weight.flatten(1, 3)[:, tap].T
         for tap, rows in enumerate(table.long())
@@ -190,8 +219,10 @@ def test_a_float32_weight_is_split_alike_in_either_layout(gpu):
 
     weight = torch.randn(3, 13, 40, device=gpu.device).permute(2, 0, 1)
     with gpu.context():
-        split = Convolution(kind_of(weight, weight, 1, False))._split
-        got, wanted = split(weight), split(weight.contiguous())
+        got, wanted = (
+            Convolution(kind_of(each, each, 1, False)._replace(precision="tf32x3"))._arranged(each)
+            for each in (weight, weight.contiguous())
+        )
     assert_close(
         [each.flatten() for each in got], [each.flatten() for each in wanted], atol=0, rtol=0
     )

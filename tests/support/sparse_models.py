@@ -1,5 +1,6 @@
 """Small sparse tensors and models, and dense layers in up to four axes."""
 
+from contextlib import contextmanager
 from unittest import mock
 
 import torch
@@ -59,9 +60,14 @@ class UNet(torch.nn.Module):
         return nn.functional.global_pool(out) if self.shape is None else out.dense()
 
 
+@contextmanager
 def through_operators():
-    """A block in which no layer takes the short way to its launches."""
-    return mock.patch.multiple("pointbox.nn._prepared", TensorGuards=None, _PREPARED={})
+    """A block in which no layer or map takes the short way to its launches."""
+    with (
+        mock.patch.multiple("pointbox.nn._prepared", TensorGuards=None, _PREPARED={}),
+        mock.patch("pointbox.nn._linking.has_kernels", return_value=False),
+    ):
+        yield
 
 
 def operators_run(work):

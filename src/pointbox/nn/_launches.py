@@ -10,18 +10,21 @@ from .._frameworks.torch.adapter import run
 from .._frameworks.torch.state import is_legacy_batched
 from .._ops.batch_norm.gpu import Normalization
 from .._ops.batch_norm.spec import normalize_rows
-from .._ops.kernel_maps.spec import reverse_table
 from .._ops.sparse_conv.gpu import tables
 from .._ops.sparse_conv.gpu.convolution import (
     NO_VECTORS,
     Convolution,
     Vectors,
     convolution_of,
+    is_taps_first,
     kind_of,
     precision_of,
 )
 from .._ops.sparse_conv.gpu.correlation import correlation_of
 from .._ops.sparse_conv.spec import NO_NORM, convolve_rows
+from .._runtime.gpu.jit import packed
+from .._runtime.gpu.memory import new_tensor
+from ._linking import reversed_table
 from .maps import Forms, KernelMap
 
 _LAYERS_A_MAP = 4  # a guess at how many more will use a submanifold map
@@ -44,11 +47,12 @@ class Inference:
     ) -> None:
         kind = kind_of(features, weight, groups, False, vectors, relu)
         self.kind = kind._replace(mapped=kernel_map is not None)
-        self.convolve, self.is_float32 = convolution_of(self.kind), kind.dtype == torch.float32
+        self.convolution, self.is_float32 = convolution_of(self.kind), kind.dtype == torch.float32
+        self.channels, self.dtype, self.device = weight.shape[0], kind.dtype, kind.device
 
     def is_current(self) -> bool:
         """Whether PyTorch's TF32 setting is still what it was."""
-        return precision_of(self.kind.dtype, self.kind.device) == self.kind.precision
+        return precision_of(self.dtype, self.device) == self.kind.precision
 
     def run(
         self,
@@ -60,10 +64,11 @@ class Inference:
         residual: Tensor | None,
         norm: Any,
     ) -> Tensor:
-        out = features.new_empty(rows, self.convolve.channels)
+        convolution, channels = self.convolution, self.channels
+        out = new_tensor((rows, channels), (channels, 1), self.dtype, self.device)
+        table, ordered = _table(kernel_map, convolution, rows, 1)
         epsilon = 0.0 if norm is None else float(norm.eps)
-        table, ordered = _tables(kernel_map, self.convolve, rows, 1)
-        self.convolve(out, features, weight, table, ordered, False, vectors, residual, epsilon)
+        convolution.run(out, rows, features, weight, table, ordered, 0, vectors, residual, epsilon)
         return out
 
 
@@ -80,11 +85,30 @@ class Training(Inference):
         relu: bool,
     ) -> None:
         super().__init__(features, weight, kernel_map, groups, (vectors[0], *NO_VECTORS[1:]), False)
-        back = kind_of(features, weight, groups, True)._replace(mapped=self.kind.mapped)
-        self.convolve_back = convolution_of(back)
-        self.correlate = correlation_of(self.kind, weight.dtype)
-        self.normalization, self.relu = Normalization(weight.shape[0]), relu
-        self.wide = torch.promote_types(features.dtype, torch.float32)
+        self._backs: dict[tuple[int, ...], Convolution] = {}
+        taps_first = is_taps_first(weight) and not weight.is_contiguous()
+        self.correlation = correlation_of(self.kind, weight.dtype, taps_first)
+        self.normalization, self.relu = Normalization(self.channels, self.device), relu
+        self.wide = torch.promote_types(self.dtype, torch.float32)
+        # A gradient that lies as its parameter does is not copied again.
+        dense = weight if taps_first else torch.empty(weight.shape, device="meta")
+        self.gradient = (tuple(weight.shape), dense.stride(), weight.dtype, self.device)
+
+    def convolution_back(self, features: Tensor, weight: Tensor) -> Convolution:
+        """By the weight's strides, which a hook on saved tensors may change."""
+        if (found := self._backs.get(strides := weight.stride())) is None:
+            kind = kind_of(features, weight, self.kind.groups, True)
+            kind = kind._replace(mapped=self.kind.mapped, precision=self.kind.precision)
+            found = self._backs[strides] = convolution_of(kind)
+        return found
+
+    def new_rows(self, rows: int, channels: int) -> Tensor:
+        return new_tensor((rows, channels), (channels, 1), self.dtype, self.device)
+
+    def new_like(self, vector: Tensor | None) -> Tensor | None:
+        if vector is None:
+            return None
+        return new_tensor((self.channels,), (1,), vector.dtype, self.device)
 
     def run(
         self,
@@ -101,21 +125,22 @@ class Training(Inference):
         return _record(features, weight, bias, gain, shift, residual, call)
 
 
-def _tables(
-    kernel_map: KernelMap | None, convolve: Convolution, rows: int, passes: int
-) -> tuple[Tensor | None, Tensor | None]:
-    """The table, and its ordered form once what that saves will cover the time to make it."""
+def _table(
+    kernel_map: KernelMap | None, convolution: Convolution, rows: int, passes: int
+) -> tuple[Tensor | None, int]:
+    """The table, and whether it is ordered: it is once the saving covers the time to order it."""
     if kernel_map is None:
-        return None, None
+        return None, 0
     table, forms = kernel_map.table, kernel_map.forms
-    if not (saving := convolve.saved_by_order(rows)):
-        return table, None
-    if forms.ordered is None:
-        expected = saving * (passes * _LAYERS_A_MAP if kernel_map.input_cells is None else 1)
-        if forms.forgone + expected >= tables.time_to_order(rows) and forms.can_keep(table):
-            forms.ordered = tables.order_rows(table, kernel_map.kernel_size)
-        forms.forgone += passes * saving
-    return table, forms.ordered
+    if saving := convolution.saved_by_order(rows):
+        if forms.ordered is None:
+            expected = saving * (passes * _LAYERS_A_MAP if kernel_map.input_cells is None else 1)
+            if forms.forgone + expected >= tables.time_to_order(rows) and forms.can_keep(table):
+                forms.ordered = tables.order_rows(table, kernel_map.kernel_size)
+            forms.forgone += passes * saving
+        if forms.ordered is not None:
+            return forms.ordered, 1
+    return table.contiguous(), 0
 
 
 def _pairs(table: Tensor, forms: Forms) -> Tensor:
@@ -139,21 +164,21 @@ class _Layer(torch.autograd.Function):
         residual: Tensor | None,
         call: tuple[Training, int, KernelMap | None, Any],
     ) -> Tensor:
-        (layer, rows, kernel_map, norm), cast = call, weight.to(features.dtype)
-        out = features.new_empty(rows, layer.convolve.channels)
-        table, ordered = _tables(kernel_map, layer.convolve, rows, 2)
-        layer.convolve(
-            out, features, cast, table, ordered, False, (bias, *NO_VECTORS[1:]), None, 0.0
-        )
+        layer, rows, kernel_map, norm = call
+        cast = weight if weight.dtype is layer.dtype else weight.to(layer.dtype)
+        out, vectors = layer.new_rows(rows, layer.channels), (bias, None, None, None, None)
+        table, ordered = _table(kernel_map, layer.convolution, rows, 2)
+        layer.convolution.run(out, rows, features, cast, table, ordered, 0, vectors, None, 0.0)
         ctx.layer, ctx.forms, ctx.mirrored = layer, None, True
         hidden = cells = statistics = None
         if kernel_map is not None:
             ctx.forms, ctx.mirrored = kernel_map.forms, kernel_map.input_cells is None
-            cells = kernel_map.cells if kernel_map.padded else None
+            table, cells = kernel_map.table, kernel_map.cells if kernel_map.padded else None
         if norm is not None:
-            hidden, out = out, torch.empty_like(out)
+            hidden, out = out, layer.new_rows(rows, layer.channels)
             ctx.epsilon, buffers = float(norm.eps), norm._buffers
-            statistics = out.new_empty(4, layer.convolve.channels, dtype=layer.wide)
+            shape = (4, layer.channels)
+            statistics = new_tensor(shape, (layer.channels, 1), layer.wide, layer.device)
             running = (
                 buffers["running_mean"],
                 buffers["running_var"],
@@ -169,7 +194,7 @@ class _Layer(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled() or type(upstream) is not Tensor or is_legacy_batched(upstream):
             return *_through_operators(ctx, upstream), None
-        features, weight, bias, gain, shift, residual, table, cells, cast, hidden, statistics = (
+        features, _, bias, gain, shift, residual, table, cells, cast, hidden, statistics = (
             ctx.saved_tensors
         )
         layer, wanted = ctx.layer, ctx.needs_input_grad
@@ -177,31 +202,29 @@ class _Layer(torch.autograd.Function):
         forms, ctx.forms = ctx.forms or Forms(features), None
         of_features = of_weight = of_bias = of_gain = of_shift = of_residual = None
         if hidden is not None:
-            above, upstream = upstream, torch.empty_like(hidden)
-            of_gain = None if gain is None else torch.empty_like(gain)
-            of_shift = None if shift is None else torch.empty_like(shift)
-            of_residual = None if residual is None else torch.empty_like(hidden)
+            above, upstream = upstream, layer.new_rows(*hidden.shape)
+            of_gain, of_shift = layer.new_like(gain), layer.new_like(shift)
+            of_residual = None if residual is None else layer.new_rows(*hidden.shape)
             terms = (gain, shift, residual, cells, statistics, layer.relu)
             layer.normalization.backward(
                 above, hidden, *terms, upstream, of_gain, of_shift, of_residual
             )
         if wanted[1]:
-            of_weight = weight.new_empty(weight.shape)
-            layer.correlate(
-                of_weight, upstream, features, None if table is None else _pairs(table, forms)
-            )
+            of_weight = new_tensor(*layer.gradient)
+            pairs = None if table is None else _pairs(table, forms)
+            layer.correlation.run(of_weight, upstream, features, pairs)
         if bias is not None and wanted[2]:
             of_bias = upstream.sum(0, dtype=torch.promote_types(upstream.dtype, bias.dtype))
         if wanted[0]:
-            convolve, ordered = layer.convolve_back, None
-            of_features = features.new_empty(features.shape)
+            convolution, ordered = layer.convolution_back(features, cast), 0
+            rows, channels = features.shape
             if not ctx.mirrored:
-                (table,) = run(reverse_table, table, features)
-            elif forms.ordered is not None and convolve.saved_by_order(features.shape[0]):
-                ordered = forms.ordered
-            convolve(
-                of_features, upstream, cast, table, ordered, ctx.mirrored, NO_VECTORS, None, 0.0
-            )
+                table = reversed_table(table, features)
+            elif forms.ordered is not None and convolution.saved_by_order(rows):
+                table, ordered = forms.ordered, 1
+            of_features, flags = layer.new_rows(rows, channels), (ordered, int(ctx.mirrored))
+            operands = (upstream, cast, packed(table))
+            convolution.run(of_features, rows, *operands, *flags, NO_VECTORS, None, 0.0)
         return of_features, of_weight, of_bias, of_gain, of_shift, of_residual, None
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._frameworks.torch import execution
-from .._ops.kernel_maps.window import Sizes
+from .._ops.kernel_maps.window import MAX_AXES, Sizes
 from ._rows import conv_features
 from .coordinates import Coordinates
 from .fusion import is_norm, is_relu
@@ -17,6 +17,7 @@ from .tensor import SparseTensor
 
 Step = Callable[[Any], Any] | None
 """A module or function that `apply` takes."""
+_ONE_TAP = tuple([(1,) * axes for axes in range(1, MAX_AXES + 1)])
 
 
 def input_of(layer: object, x: Any, ndim: int | None = None) -> Coordinates:
@@ -73,7 +74,7 @@ def convolve(
     """`functional.conv`, for a checked kernel and target."""
     source = x.coordinates
     kernel_map = None
-    if not (target is source and groups == 1 and _is_pointwise(source, kernel)):
+    if not (kernel.size in _ONE_TAP and target is source and _is_pointwise(source, kernel, groups)):
         kernel_map = source.link(kernel, target, transposed)
     if norm is not None and not is_norm(norm):
         features = conv_features(x.features, weight, bias, kernel_map, groups)
@@ -85,9 +86,9 @@ def convolve(
     return result if relu else apply(activation, result)
 
 
-def _is_pointwise(cells: Coordinates, kernel: Kernel) -> bool:
+def _is_pointwise(cells: Coordinates, kernel: Kernel, groups: int) -> bool:
     """Whether each row reads itself alone, on a GPU, where making that map would cost a launch."""
-    if max(kernel.size) > 1 or cells.padded or cells.overflow is not None:
+    if groups > 1 or cells.padded or cells.overflow is not None:
         return False
     return not is_compiling() and kernel.is_centred() and execution.backend_of(cells.cells) == "gpu"
 

@@ -15,7 +15,7 @@ from torch import Tensor
 from .._core.backend import BACKEND
 from .._frameworks.torch import execution
 from .._frameworks.torch.replay.guards import TensorGuards
-from .._frameworks.torch.state import PLAIN_TENSORS, is_traced, is_transformed
+from .._frameworks.torch.state import PLAIN_TENSORS
 from .maps import KernelMap
 from .state import needs_gradient
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ._launches import Inference
 
 _Vectors = tuple[Tensor | None, ...]
+_is_grad_enabled, _is_autocast_enabled = torch.is_grad_enabled, torch.is_autocast_enabled
 _MOST_KINDS = 1024
 _PREPARED: dict[Any, tuple[Callable[..., bool], "Inference"]] = {}
 
@@ -33,8 +34,8 @@ def vectors_of(bias: Tensor | None, norm: Any) -> _Vectors:
         return bias, None, None, None, None
     buffers, parameters = norm._buffers, norm._parameters
     if "weight" in parameters and "bias" in parameters and "running_var" in buffers:
-        statistics = buffers.get("running_mean"), buffers["running_var"]
-        return bias, *statistics, parameters["weight"], parameters["bias"]
+        mean, variance = buffers.get("running_mean"), buffers["running_var"]
+        return bias, mean, variance, parameters["weight"], parameters["bias"]
     return bias, norm.running_mean, norm.running_var, norm.weight, norm.bias
 
 
@@ -48,9 +49,9 @@ def attempt(
     residual: Tensor | None,
     relu: bool,
 ) -> Tensor | None:
-    """The layer's result, or None if no call like this one has been prepared."""
+    """The result of a call that `is_direct`, or None if none like it has been prepared."""
     key, tensors = _describe(features, weight, kernel_map, groups, vectors, norm, residual, relu)
-    if (prepared := _PREPARED.get(key)) is None or is_traced() or is_transformed():
+    if (prepared := _PREPARED.get(key)) is None:
         return None
     matches, layer = prepared
     if not matches(*tensors) or (layer.is_float32 and not layer.is_current()):
@@ -76,7 +77,7 @@ def prepare(
     relu: bool,
 ) -> Tensor | None:
     """Record a call that has passed its checks and run it, or give None if it has no short way."""
-    if TensorGuards is None or is_traced() or execution.backend_of(features) != "gpu":
+    if TensorGuards is None or execution.backend_of(features) != "gpu":
         return None
     key, tensors = _describe(features, weight, kernel_map, groups, vectors, norm, residual, relu)
     if not all(type(each) in PLAIN_TENSORS for each in tensors) or not features.is_floating_point():
@@ -132,26 +133,21 @@ def _describe(
     relu: bool,
 ) -> tuple[Any, list[Tensor]]:
     """A key and the tensors to guard. The key has what the guard misses, and keeps layers apart."""
-    bias, _, _, gain, shift = vectors
-    table, padded = (None, None) if kernel_map is None else (kernel_map.table, kernel_map.padded)
-    added = None if residual is features else residual  # the guard refuses a tensor twice
+    bias, mean, variance, gain, shift = vectors
+    tensors = [features, weight] if kernel_map is None else [features, weight, kernel_map.table]
+    if residual is not None and residual is not features:  # the guard refuses a tensor twice
+        tensors.append(residual)
+    for vector in vectors:
+        if vector is not None:
+            tensors.append(vector)
+    # fmt: off
     key = (
-        (
-            weight.shape,
-            features.dtype,
-            features.get_device(),
-            features.requires_grad,
-            groups,
-            padded,
-        ),
-        (
-            bias is None,
-            _mode_of(norm),
-            gain is None,
-            shift is None,
-            residual is None,
-            added is None,
-        ),
-        (relu, torch.is_grad_enabled(), torch.is_autocast_enabled(), BACKEND.get()),
+        weight.shape, features.dtype, features.get_device(), features.requires_grad, groups, relu,
+        None if kernel_map is None else kernel_map.padded,
+        None if norm is None else norm.training and _mode_of(norm),
+        bias is None, mean is None, variance is None, gain is None, shift is None,
+        residual is None, residual is features,
+        _is_grad_enabled(), _is_autocast_enabled(), BACKEND.get(),
     )
-    return key, [each for each in (features, weight, table, added, *vectors) if each is not None]
+    # fmt: on
+    return key, tensors

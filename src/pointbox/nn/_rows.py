@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .._core import checks
 from .._frameworks.torch.adapter import run
+from .._frameworks.torch.state import is_direct
 from .._ops.depthwise.spec import convolve_channels
 from .._ops.sparse_conv.spec import (
     MAX_WEIGHTS,
@@ -17,11 +18,11 @@ from .._ops.sparse_conv.spec import (
     convolve_rows_weight_backward,
 )
 from .._ops.sparse_pool.spec import pool_rows
-from . import _prepared
+from ._prepared import attempt, prepare, vectors_of
 from .capacities import spoil
 from .maps import KernelMap
 from .norm import check_norm, normalize
-from .state import is_compiling, needs_gradient
+from .state import needs_gradient
 
 
 def conv_features(
@@ -46,14 +47,16 @@ def conv_features(
         residual: ``(M, Cout)``.
         relu: Whether a ReLU comes last.
     """
-    vectors = _prepared.vectors_of(bias, norm)
-    kind = () if features.is_cuda else (features.device.type,)  # naming it takes microseconds
-    if autocast := torch.is_autocast_enabled(*kind) and features.dtype != torch.float64:
-        features = features.to(torch.get_autocast_dtype(features.device.type))
-    eager = (kernel_map is None or kernel_map.overflow is None) and not is_compiling()
-    layer: Any = (features, weight, kernel_map, groups, vectors, norm, residual, relu)
-    if eager and (result := _prepared.attempt(*layer)) is not None:
-        return result
+    vectors = vectors_of(bias, norm)
+    kind = "cuda" if features.is_cuda else features.device.type  # asking takes microseconds
+    if autocast := torch.is_autocast_enabled(kind) and features.dtype != torch.float64:
+        dtype = torch.get_autocast_dtype(kind)
+        features = features if features.dtype == dtype else features.to(dtype)
+    eager = is_direct() and (kernel_map is None or kernel_map.overflow is None)
+    if eager:
+        result = attempt(features, weight, kernel_map, groups, vectors, norm, residual, relu)
+        if result is not None:
+            return result
 
     _check_layer(features, weight, bias, kernel_map, groups, autocast)
     if norm is not None:
@@ -62,8 +65,10 @@ def conv_features(
         rows = features.shape[0] if kernel_map is None else kernel_map.table.shape[1]
         _check_residual(residual, rows, weight)
     depthwise = groups > 1 and weight.shape[0] == groups and weight.shape[-1] == 1
-    if eager and not depthwise and (result := _prepared.prepare(*layer)) is not None:
-        return result
+    if eager and not depthwise:
+        result = prepare(features, weight, kernel_map, groups, vectors, norm, residual, relu)
+        if result is not None:
+            return result
     if kernel_map is None:
         result = torch.nn.functional.linear(features, weight.flatten(1), bias)
     elif norm is None and residual is None and not relu:

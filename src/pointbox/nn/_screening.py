@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from .._core import checks
-from .._frameworks.torch import execution
-from .._frameworks.torch.state import is_traced, is_transformed
 from .._ops.kernel_maps.spec import MAX_CELLS, per_axis
 from .._ops.kernel_maps.window import MAX_AXES, MAX_SIDE, Sizes, stray_cell
+from ._linking import has_kernels
 from .geometry import Bounds
 from .state import keeping
 
@@ -61,7 +60,7 @@ def narrowed(cells: Tensor) -> Tensor:
 def measure(cells: Tensor, batch_size: int | None) -> tuple[Tensor, int, Bounds, bool]:
     """An int32 copy, the batch size, the cells' bounds, and whether any is padding. It waits."""
     with keeping():
-        if _has_kernel(cells):
+        if cells.dtype == torch.int32 and has_kernels(cells):
             from .._ops.kernel_maps.gpu.extremes import copy_and_measure  # it needs Triton
 
             copy, low, high = copy_and_measure(cells)
@@ -80,13 +79,6 @@ def measure(cells: Tensor, batch_size: int | None) -> tuple[Tensor, int, Bounds,
         )
     bounds = Bounds(tuple(low[1:]), tuple([at + 1 for at in high[1:]]))
     return copy, high[0] + 1 if batch_size is None else batch_size, bounds, padded
-
-
-def _has_kernel(cells: Tensor) -> bool:
-    plain = (
-        cells.dtype == torch.int32 and cells.shape[0] > 0 and not (is_traced() or is_transformed())
-    )
-    return plain and execution.backend_of(cells) == "gpu"
 
 
 def _extremes(cells: Tensor) -> list[list[int]]:

@@ -86,8 +86,10 @@ class Convolution(torch.nn.Module):
         """``forward``, and then the steps that `functional.conv` fuses with it."""
         kernel = Kernel(self.kernel_size, self.stride, self.padding, self.dilation)
         cells = self._output_cells(input_of(self, x, self.ndim), target, kernel)
-        layer = (kernel, self.transposed, self.weight, self.bias, self.groups)
-        return convolve(x, cells, *layer, norm, residual, activation)
+        weight, bias, groups, transposed = self.weight, self.bias, self.groups, self.transposed
+        return convolve(
+            x, cells, kernel, transposed, weight, bias, groups, norm, residual, activation
+        )
 
     def _output_cells(self, source: Coordinates, target: Target, kernel: Kernel) -> Coordinates:
         raise NotImplementedError

@@ -9,7 +9,7 @@ from torch import Tensor
 from .._core import checks
 from .._ops.kernel_maps import spec
 from .._ops.kernel_maps.window import Sizes
-from . import _reaching, _screening
+from . import _linking, _screening
 from .capacities import either
 from .geometry import Bounds, Kernel, PerAxis, dense_shape, window_between
 from .maps import KernelMap
@@ -188,7 +188,7 @@ class Coordinates:
         fixed, mode = shape is not None, "transposed" if transposed else "regular"
         window = window_between(self.bounds, bounds, kernel, self._batch_size, transposed, fixed)
         if max_cells is None:
-            cells, table = _reaching.all_cells(self.cells, mode, window, mixed)
+            cells, table = _linking.all_cells(self.cells, mode, window, mixed)
             new = self._derive(cells, shape, bounds, self.overflow, False, True)
         else:
             room = spec.capacity(max_cells)
@@ -253,7 +253,7 @@ class Coordinates:
         batch_size = max(self._batch_size, target._batch_size)
         fixed = self.shape is not None and target.shape is not None
         window = window_between(self.bounds, target.bounds, kernel, batch_size, transposed, fixed)
-        (table,) = run_to_keep(spec.link_cells, target.cells, self.cells, mode, *window)
+        table = _linking.table_between(target.cells, self.cells, mode, window)
         return self._keep_map(kernel, target, transposed, table)
 
     def _keep_map(
@@ -280,7 +280,7 @@ class Coordinates:
         near = self.bounds.coarser(kernel)
         window = window_between(self.bounds, near, kernel, self._batch_size, False, fixed)
         queries = _screening.narrowed(cells)
-        (table,) = run_to_keep(spec.link_cells, queries, self.cells, "lookup", *window)
+        table = _linking.table_between(queries, self.cells, "lookup", window)
         rows = table[0] if kernel_size is None else table.T
         return rows.to(torch.int64, memory_format=torch.contiguous_format)
 

@@ -31,12 +31,13 @@ def is_plain(module: Any, forwards: Mapping[type, Any]) -> bool:
 
 def is_watched(module: torch.nn.Module) -> bool:
     """Whether a module has a hook, or a ``forward`` of its own."""
+    own = module.__dict__  # a module's attributes are slow
     return bool(
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or module._backward_hooks
-        or module._backward_pre_hooks
-        or "forward" in module.__dict__
+        own["_forward_hooks"]
+        or own["_forward_pre_hooks"]
+        or own["_backward_hooks"]
+        or own["_backward_pre_hooks"]
+        or "forward" in own
         or base._global_forward_hooks
         or base._global_forward_pre_hooks
         or base._global_backward_hooks

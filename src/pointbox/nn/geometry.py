@@ -37,7 +37,12 @@ class Kernel(NamedTuple):
         return cls(size, stride, padding, dilation)
 
     def is_centred(self) -> bool:
-        return all(s == 1 and 2 * p == d * (k - 1) for k, s, p, d in zip(*self, strict=True))
+        return _is_centred(self)
+
+
+@memoized
+def _is_centred(kernel: Kernel) -> bool:
+    return all(s == 1 and 2 * p == d * (k - 1) for k, s, p, d in zip(*kernel, strict=True))
 
 
 class Bounds(NamedTuple):

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from .._ops.kernel_maps.spec import reverse_table
-from .state import is_capturing, run_to_keep
+from . import _linking
+from .state import is_capturing
 
 
 class Forms:
@@ -58,4 +58,4 @@ class KernelMap:
 
     def reversed_table(self) -> Tensor:
         """``(K, N)``: the output row that reads each input row under each tap, or -1."""
-        return run_to_keep(reverse_table, self.table, self.inputs)[0]
+        return _linking.reversed_table(self.table, self.inputs)

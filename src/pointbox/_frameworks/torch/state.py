@@ -45,3 +45,15 @@ def is_readable(tensor: torch.Tensor) -> bool:
 def is_traced() -> bool:
     """Whether a mode or ``torch.jit.trace`` must see every operator."""
     return _has_dispatch_modes() or _has_function_modes() or _has_tracer()
+
+
+def is_direct() -> bool:
+    """Whether nothing compiles, traces or transforms a call, which may go straight to a kernel."""
+    return not (
+        is_dynamo_compiling()
+        or _has_dispatch_modes()
+        or _has_function_modes()
+        or _has_tracer()
+        or _has_transforms()
+        or getattr(forward_ad, "_current_level", 0) >= 0
+    )

@@ -4,12 +4,17 @@ The first sums a share of the rows in each program, the second merges the shares
 third writes the result. The number of channels is no constant, so few kernels are compiled.
 """
 
+from functools import cache
+from typing import Any
+
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime.gpu.jit import Kernel, Launcher, aligned, ceil_div, packed
+from ..._runtime.gpu.jit import Kernel, aligned, ceil_div, packed
 from ..._runtime.gpu.lanes import root
+from ..._runtime.gpu.launcher import Launcher
+from ..._runtime.gpu.memory import new_tensor
 from . import spec
 
 _MEAN, _INVERSE_DEVIATION, _VARIANCE, _COUNT = map(
@@ -23,7 +28,8 @@ _MERGED = tl.constexpr(4)  # channels whose shares a program merges
 class Normalization:
     """The launches for so many channels. Its tensors must have the same types on every call."""
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, device: int) -> None:
+        self._channels, self._device = channels, device
         vector = 1 if channels % 8 else 8
         width = 64 if channels % 64 == 0 else 16 if channels <= 16 else 32
         self._rows, self._across = _TILE // width, ceil_div(channels, width)
@@ -50,16 +56,17 @@ class Normalization:
         momentum: float = 0.0,
     ) -> None:
         """`running` may be a norm's running mean, variance and count of batches, to update."""
-        (rows, channels), pitch = features.shape, 0 if cells is None else cells.shape[1]
-        blocks, sizes = -(-rows // self._rows), (rows, self._units)
+        rows, pitch = features.shape[0], 0 if cells is None else cells.shape[1]
+        blocks, channels, units = -(-rows // self._rows), self._channels, self._units
         shares = min(blocks, self._most_shares) or 1
-        parts = statistics.new_empty(shares * 3 * channels)
-        self._moments(shares * self._across, (features, parts, cells), pitch, shares, *sizes)
+        parts = new_tensor((shares * 3 * channels,), (1,), statistics.dtype, self._device)
+        programs = shares * self._across
+        self._moments.launch(programs, features, parts, cells, pitch, shares, rows, units)
         arrays = (statistics, parts, *running)
-        self._merge_moments(self._merges, arrays, shares, channels, epsilon, momentum)
+        self._merge_moments.launch(self._merges, *arrays, shares, channels, epsilon, momentum)
         added, skips = (features, 0) if skip is None else (aligned(skip), 1)
         arrays = (out, features, added, statistics, gain, shift, cells)
-        self._apply(blocks * self._across, arrays, pitch, skips, int(relu), *sizes)
+        self._apply.launch(blocks * self._across, *arrays, pitch, skips, int(relu), rows, units)
 
     def backward(
         self,
@@ -76,17 +83,27 @@ class Normalization:
         of_shift: Tensor | None,
         of_skip: Tensor | None,
     ) -> None:
-        (rows, channels), pitch = features.shape, 0 if cells is None else cells.shape[1]
-        blocks, sizes = -(-rows // self._rows), (rows, self._units)
+        rows, pitch = features.shape[0], 0 if cells is None else cells.shape[1]
+        blocks, channels, units = -(-rows // self._rows), self._channels, self._units
         shares = min(blocks, self._most_shares) or 1
         added, skips = (features, 0) if skip is None else (aligned(skip), 1)
-        inputs = (aligned(upstream), features, added, statistics, gain, shift, cells)
-        options = (pitch, skips, int(relu))
-        sums = statistics.new_empty(shares * 2 * channels)
-        self._sum_back(shares * self._across, (sums, *inputs), *options, shares, *sizes)
-        self._merge_sums(self._merges, (sums, of_shift, of_gain), shares, channels)
-        results = (of_features, of_skip if skips else of_features)
-        self._apply_back(blocks * self._across, (*results, sums, *inputs), *options, *sizes)
+        sums = new_tensor((shares * 2 * channels,), (1,), statistics.dtype, self._device)
+        arrays = (sums, aligned(upstream), features, added, statistics, gain, shift, cells)
+        given = (*arrays, pitch, skips, int(relu))
+        self._sum_back.launch(shares * self._across, *given, shares, rows, units)
+        self._merge_sums.launch(self._merges, sums, of_shift, of_gain, shares, channels)
+        of_added = of_skip if skips else of_features
+        self._apply_back.launch(blocks * self._across, of_features, of_added, *given, rows, units)
+
+
+def _normalization_of(features: Tensor, *others: Tensor | None) -> Normalization:
+    types = [None if each is None else each.dtype for each in (features, *others)]
+    return _kept(features.shape[1], features.get_device(), *types)
+
+
+@cache
+def _kept(channels: int, device: int, *types: Any) -> Normalization:
+    return Normalization(channels, device)
 
 
 def normalize_rows(
@@ -101,7 +118,7 @@ def normalize_rows(
     statistics: Tensor,
 ) -> None:
     inputs = (aligned(features), packed(gain), packed(shift), skip, packed(cells))
-    Normalization(features.shape[1]).forward(*inputs, epsilon, relu, out, statistics)
+    _normalization_of(features, gain, shift, cells).forward(*inputs, epsilon, relu, out, statistics)
 
 
 def normalize_rows_backward(
@@ -120,7 +137,8 @@ def normalize_rows_backward(
 ) -> None:
     inputs = (upstream, aligned(features), packed(gain), packed(shift), skip, packed(cells))
     results = (of_features, of_gain, of_shift, of_skip)
-    Normalization(features.shape[1]).backward(*inputs, statistics.contiguous(), relu, *results)
+    normalization = _normalization_of(features, gain, shift, cells)
+    normalization.backward(*inputs, statistics.contiguous(), relu, *results)
 
 
 @triton.jit

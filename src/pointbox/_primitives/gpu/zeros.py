@@ -1,20 +1,30 @@
 """Zeroed scratch memory from a kernel, which a plan can repeat where ``torch.zeros`` ends it."""
 
+from functools import cache
+
 import torch
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime.gpu.jit import Kernel, ceil_div
+from ..._runtime.gpu.jit import Kernel
+from ..._runtime.gpu.launcher import Launcher
+from ..._runtime.gpu.memory import new_tensor
 
-_BLOCK = tl.constexpr(4096)
+_SIZE = 4096
+_BLOCK = tl.constexpr(_SIZE)
 
 
 def zeros(size: int, like: Tensor) -> Tensor:
     """At least `size` int32 zeros, and at least one, on the device of `like`."""
-    blocks = ceil_div(size, _BLOCK.value) or 1
-    memory = like.new_empty(blocks * _BLOCK.value, dtype=torch.int32)
-    _clear(blocks, memory)
+    blocks, device = -(-size // _SIZE) or 1, like.get_device()
+    memory = new_tensor((blocks * _SIZE,), (1,), torch.int32, device)
+    _clearing(device).launch(blocks, memory)
     return memory
+
+
+@cache
+def _clearing(device: int) -> Launcher:
+    return Launcher(_clear)
 
 
 @Kernel.aligning(1)

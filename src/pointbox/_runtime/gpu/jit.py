@@ -32,7 +32,7 @@ class Kernel:
     def __init__(self, function: Callable[..., None], aligned: int = 0) -> None:
         kinds = {name: p.annotation for name, p in inspect.signature(function).parameters.items()}
         variables = [name for name, kind in kinds.items() if kind is not tl.constexpr]
-        self._tensors = list(kinds.values()).count(inspect.Parameter.empty)
+        self.tensors = list(kinds.values()).count(inspect.Parameter.empty)
         self._variables = len(variables)
         general = variables[aligned:]
         # For AMD, Triton gives an aligned tensor 32-bit offsets if its first one is under 2 GB.
@@ -52,8 +52,8 @@ class Kernel:
 
         Gives the compiled kernel, if it serves all tensors of these types.
         """
-        device, tensors = arguments[0].get_device(), arguments[: self._tensors]
-        scalars, constants = arguments[self._tensors :], arguments[self._variables :]
+        device, tensors = arguments[0].get_device(), arguments[: self.tensors]
+        scalars, constants = arguments[self.tensors :], arguments[self._variables :]
         types = [None if tensor is None else tensor.dtype for tensor in tensors]
         key = (device, constants, *types, *options.values())
         if self._ranged:
@@ -80,31 +80,6 @@ class Kernel:
             return None
         handles = (kernel.function, kernel.packed_metadata, None, None, None)  # and no hooks
         return _unwrapped(_Compiled(kernel.run, handles), len(arguments))
-
-
-class Launcher:
-    """A kernel with its constants and options, which spares each launch the look-up.
-
-    Its tensors must be on one device, and have the same types on every call.
-    """
-
-    def __init__(self, kernel: Kernel, *constants: Any, **options: Any) -> None:
-        self._kernel, self._constants, self._options = kernel, constants, options
-        self._compiled: _Compiled | None = None
-        self._device = -1
-
-    def __call__(self, programs: int, tensors: tuple[Any, ...], *scalars: Any) -> None:
-        if self._compiled and self._device == current_device() and not RECORDER.get():
-            launch, handles = self._compiled
-            addresses = [None if tensor is None else tensor.data_ptr() for tensor in tensors]
-            stream = current_stream(self._device)
-            launch(programs, 1, 1, stream, *handles, *addresses, *scalars, *self._constants)
-        else:
-            self._device, arguments = (
-                tensors[0].get_device(),
-                (*tensors, *scalars, *self._constants),
-            )
-            self._compiled = self._kernel(programs, *arguments, **self._options)
 
 
 def _unwrapped(compiled: _Compiled, count: int) -> _Compiled:

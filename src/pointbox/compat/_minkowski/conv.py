@@ -50,6 +50,9 @@ class KernelLayer(MinkowskiModuleBase):
     ) -> tuple[CoordinateMapKey, nn.KernelMap]:
         """The output's key, and the map to it."""
         manager, shape = input_of(self, x, self.dimension)._manager, self.kernel_generator
+        if target is None and shape.is_submanifold() and not self.is_transpose:  # as most are
+            cells = manager.held(x.coordinate_key)
+            return x.coordinate_key, cells.link(shape.cube, cells)
         if isinstance(target, SparseTensor):
             x.check_manager(target)
             target = target.coordinate_key

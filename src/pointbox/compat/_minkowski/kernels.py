@@ -15,6 +15,8 @@ from .options import RegionType
 
 __all__ = ["KernelGenerator"]
 
+_CUBE = RegionType.HYPER_CUBE
+
 
 class KernelGenerator:
     """An odd axis of a kernel is centred on its cell, and an even one starts there."""
@@ -58,6 +60,10 @@ class KernelGenerator:
             f"dilation={self.kernel_dilation}"
         )
 
+    def is_submanifold(self) -> bool:
+        """Whether it is a cube that outputs its input's own cells."""
+        return self.region_type is _CUBE and not (self.is_strided or self.expand_coordinates)
+
     def link(
         self,
         source: nn.Coordinates,
@@ -75,7 +81,7 @@ class KernelGenerator:
             return source.link(Kernel.of(self.dimension, stride, stride, 0, 1), target, transposed)
         cube = cube if stride == cube.stride else cube._replace(stride=stride)
         found = source.link(cube, target, transposed)
-        if self.region_type is RegionType.HYPER_CUBE:
+        if self.region_type is _CUBE:
             return found
         table = found.table[_cross_taps(self.kernel_size)]
         return nn.KernelMap(found.cells, None, table, (len(table),), found.inputs)
@@ -84,7 +90,7 @@ class KernelGenerator:
         """Every cell plus an offset that lies on the output's grid."""
         kernel = self.cube if transposed else mirrored(self.cube)
         reached = source.reach(kernel, transposed, None, None, False)
-        if self.region_type is RegionType.HYPER_CUBE:
+        if self.region_type is _CUBE:
             return reached
         table = self.link(source, reached, kernel.stride, transposed).table
         return reached.select((table >= 0).any(0))

@@ -30,7 +30,7 @@ class CoordinateMapKey:
         self.label = string_id
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, CoordinateMapKey) and vars(self) == vars(other)
+        return self is other or (isinstance(other, CoordinateMapKey) and vars(self) == vars(other))
 
     def __hash__(self) -> int:
         return hash((self.stride, self.label))
@@ -61,9 +61,10 @@ class Firsts(NamedTuple):
 def first_appearances(coordinates: nn.Coordinates) -> Firsts:
     first = coordinates.find(coordinates.cells)
     rows = torch.arange(len(first), device=first.device)
+    if torch.equal(first, rows):
+        return Firsts(rows, first)
     kept = first == rows
-    unique = kept.nonzero()[:, 0]
-    return Firsts(unique, first if len(unique) == len(rows) else (kept.cumsum(0) - 1)[first])
+    return Firsts(kept.nonzero()[:, 0], (kept.cumsum(0) - 1)[first])
 
 
 def floored(points: Tensor) -> Tensor:

@@ -92,4 +92,7 @@ def _batch_norm(layer: Any) -> Any:
 
 
 def _is_relu(layer: Any) -> bool:
-    return is_plain(layer, RELUS) and all(map(is_relu, layer._modules.values()))
+    if not is_plain(layer, RELUS):
+        return False
+    held = layer._modules.get("module")
+    return held is None or is_relu(held)

@@ -48,10 +48,17 @@ def initialize(kernel: Tensor, bias: Tensor | None, fan: int) -> None:
 def in_input_units(cells: Tensor, stride: Sequence[int]) -> Tensor:
     """A copy of batch-first cells, multiplied by their tensor stride."""
     scaled = cells.clone()
-    for axis, step in enumerate(stride, 1):
-        if step != 1:
-            scaled[:, axis] *= step
+    scale_columns(scaled[:, 1:], stride)
     return scaled
+
+
+def scale_columns(places: Tensor, stride: Sequence[int]) -> None:
+    """Multiply in place, with no copy from the host."""
+    if min(stride) != max(stride):
+        for column, step in zip(places.unbind(1), stride, strict=True):
+            column.mul_(step)
+    elif stride[0] != 1:
+        places.mul_(stride[0])
 
 
 def in_cells(points: Tensor, stride: Sequence[int]) -> Tensor:

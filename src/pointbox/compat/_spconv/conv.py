@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pointbox.nn import KernelMap
 from pointbox.nn.functional import conv_features
 from pointbox.nn.geometry import per_axis
 
@@ -110,11 +111,12 @@ class SparseConvolution(WindowLayer):
             )
         rules = self._rules(x)
         kernel_map = rules.inverse_map() if self.inverse else rules.kernel_map
-        layer = (self._taps(weight, kernel_map.table.shape[0]), self.bias, kernel_map, self.groups)
-        return self._output(x, rules, conv_features(features, *layer, norm, skip, relu))
+        taps, groups = self._taps(weight, kernel_map), self.groups
+        features = conv_features(features, taps, self.bias, kernel_map, groups, norm, skip, relu)
+        return self._output(x, rules, features)
 
-    def _taps(self, weight: Tensor, count: int) -> Tensor:
-        """The weight as pointbox takes it, for a map of so many taps."""
+    def _taps(self, weight: Tensor, kernel_map: KernelMap) -> Tensor:
+        """The weight as pointbox takes it, for this map."""
         return weight
 
 

@@ -111,8 +111,8 @@ class SparseConvolution(conv.SparseConvolution):
     def _from_other_layout(self, saved: Tensor) -> Tensor:
         return saved.movedim(0, -1)
 
-    def _taps(self, weight: Tensor, count: int) -> Tensor:
-        return weight.flatten(0, -3)[:count].movedim(-1, 0)
+    def _taps(self, weight: Tensor, kernel_map: KernelMap) -> Tensor:
+        return weight.flatten(0, -3)[: kernel_map.table.shape[0]].movedim(-1, 0)
 
     def _kernel(self) -> Kernel:
         if not self.subm:

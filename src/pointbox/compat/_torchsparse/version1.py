@@ -10,7 +10,7 @@ from pointbox import nn
 from pointbox.nn.geometry import Kernel
 
 from .._shared.fusion import CONVOLUTIONS, declared
-from .._shared.sparse import Sizes, coordinates_of, in_input_units, mirrored
+from .._shared.sparse import Sizes, coordinates_of, mirrored, scale_columns
 from . import blocks, data
 from .conv import ONES, BaseConv3d, Window, convolve, extremes, reach_within
 from .points import trilinear_weights
@@ -41,7 +41,9 @@ class SparseTensor(BaseTensor):
         return coordinates_of(coords.roll(1, 1), self.stride)
 
     def _coords_of(self, cells: nn.Coordinates) -> Tensor:
-        return in_input_units(cells.cells, self.stride).roll(-1, 1)
+        coords = cells.cells.roll(-1, 1)
+        scale_columns(coords[:, :3], self.stride)
+        return coords
 
 
 class _Geometry(NamedTuple):

@@ -13,8 +13,9 @@ from torch import Tensor
 
 from ...._core.backend import BACKEND
 from ...._runtime.gpu.launches import current_device
+from ...._runtime.gpu.memory import DYNAMO_HELPERS
 from ..state import is_traced, is_transformed
-from .recorder import DYNAMO_HELPERS, Plan
+from .recorder import Plan
 
 TensorGuards = getattr(DYNAMO_HELPERS, "TensorGuards", None)
 

@@ -14,15 +14,9 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ...._runtime.gpu.launches import RECORDER, current_stream
+from ...._runtime.gpu.memory import empty_on_current_device
 
-DYNAMO_HELPERS = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
-_empty: Callable[..., Tensor] = getattr(
-    DYNAMO_HELPERS,
-    "_empty_strided_cuda",
-    lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device="cuda"),
-)
-
-_ALLOCATIONS = frozenset({"empty", "empty_like", "new_empty"})
+_ALLOCATIONS = frozenset({"empty", "empty_like", "empty_strided", "new_empty"})
 _VIEWS = frozenset(
     {"__get__", "__getitem__", "contiguous", "flatten", "movedim", "reshape", "squeeze", "view"}
 )
@@ -107,7 +101,7 @@ class Recorder(TorchFunctionMode):
         sources = [self._places[id(each)][0].source for each in results]
         if len({*sources}) < len(sources) or not all(map(self._fills, results, sources)):
             return None
-        names: dict[str, Any] = {"empty": _empty, "current_stream": current_stream}
+        names: dict[str, Any] = {"empty": empty_on_current_device, "current_stream": current_stream}
 
         def spell(value: Any) -> str:
             if type(value) is _Place:

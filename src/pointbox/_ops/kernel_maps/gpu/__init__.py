@@ -1,13 +1,16 @@
 """Kernel maps on a GPU, in one launch an operator."""
 
 import math
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ...._primitives.gpu.ranks import Layout, lay_out
-from ...._runtime.gpu.jit import Launcher, ceil_div, power_of_two
+from ...._primitives.gpu.zeros import zeros
+from ...._runtime.gpu.jit import Kernel, ceil_div, power_of_two
+from ...._runtime.gpu.launcher import Launcher
 from ...._runtime.gpu.phases import COUNTERS
 from .. import portable
 from ..window import MAX_AXES, Sizes, Window, windowed
@@ -51,7 +54,7 @@ def reach_cells(
     new_cells: Tensor,
     count: Tensor,
 ) -> None:
-    _reach(cells, mode == "transposed", window, mixed, new_cells, count, None)
+    reach(cells, mode == "transposed", window, mixed, new_cells, count, None)
 
 
 @windowed
@@ -65,12 +68,11 @@ def reach_and_link(
     count: Tensor,
     table: Tensor,
 ) -> None:
-    _reach(cells, mode == "transposed", window, mixed, new_cells, count, table)
+    reach(cells, mode == "transposed", window, mixed, new_cells, count, table)
 
 
-@windowed
-def link_cells(new_cells: Tensor, cells: Tensor, mode: str, window: Window, table: Tensor) -> None:
-    launch, volume, direct, grids = _plan_link(window, mode, cells.shape[1], cells.get_device())
+def link(new_cells: Tensor, cells: Tensor, mode: str, window: Window, table: Tensor) -> None:
+    launcher, volume, direct, grids = _plan_link(window, mode, cells.shape[1], cells.get_device())
     indexed, probes, fills = cells, new_cells, 0
     if mode in ("regular", "transposed"):
         indexed, probes, fills = new_cells, cells, ceil_div(table.numel(), _FILL)
@@ -79,11 +81,15 @@ def link_cells(new_cells: Tensor, cells: Tensor, mode: str, window: Window, tabl
         table.fill_(-1)
         return
     keys, ranks = (_NO_SET, volume) if direct else (lay_out(volume, rows), rows)
-    memory = cells.new_zeros(_COUNTERS + keys.size + ranks // 2 + 1, dtype=torch.int64)
+    memory = zeros(2 * (_COUNTERS + keys.size) + ranks, cells)
     indexing = (keys.levels + 1) * ceil_div(rows, _KEYS) + keys.blocks()
     programs = indexing + fills + ceil_div(probe_rows, _CELLS)
     arrays = (table, indexed.contiguous(), probes.contiguous(), memory)
-    launch(programs, arrays, rows, probe_rows, fills, keys.size, keys.root, keys.deep, *grids)
+    sizes = (rows, probe_rows, fills, keys.size, keys.root, keys.deep)
+    launcher.launch(programs, *arrays, *sizes, *grids)
+
+
+link_cells = windowed(link)
 
 
 def reverse_table(table: Tensor, inputs: Tensor, reverse: Tensor) -> None:
@@ -91,10 +97,11 @@ def reverse_table(table: Tensor, inputs: Tensor, reverse: Tensor) -> None:
     (taps, rows), size = table.shape, reverse.shape[1]
     if rows:
         programs = taps * ceil_div(rows, _FILL)
-        kernels.reverse(programs, reverse, table.contiguous(), rows, size, num_warps=_WARPS)
+        launcher = _launcher(kernels.reverse, (), table.get_device())
+        launcher.launch(programs, reverse, table.contiguous(), rows, size)
 
 
-def _reach(
+def reach(
     cells: Tensor,
     transposed: bool,
     window: Window,
@@ -104,15 +111,16 @@ def _reach(
     table: Tensor | None,
 ) -> None:
     (rows, width), device = cells.shape, cells.get_device()
-    launch, volume, fan_out, grids = _plan_reach(
+    launcher, volume, fan_out, grids = _plan_reach(
         window, transposed, mixed, table is None, width, device
     )
     keys, jobs = lay_out(volume, max(rows * fan_out, 1)), rows // _CELLS + 1
     fills = ceil_div(max(new_cells.numel(), 0 if table is None else table.numel()), _FILL)
-    memory = cells.new_zeros(_COUNTERS + keys.size, dtype=torch.int64)
+    memory = zeros(2 * (_COUNTERS + keys.size), cells)
     programs = (keys.levels + 1) * jobs + keys.blocks() + fills
     arrays = (memory, new_cells, table, cells.contiguous(), count)
-    launch(programs, arrays, rows, new_cells.shape[0], jobs, fills, keys.root, keys.deep, *grids)
+    sizes = (rows, new_cells.shape[0], jobs, fills, keys.root, keys.deep)
+    launcher.launch(programs, *arrays, *sizes, *grids)
 
 
 @lru_cache(512)
@@ -130,8 +138,8 @@ def _plan_link(
     at_once = min(power_of_two(window.fan_out(mode != "regular")), at_once)
     levels = 0 if direct else lay_out(volume, 1).levels
     constants = (width, _steps(window), at_once, mode, window.own_tap(), levels, volume >= 2**31)
-    launch = Launcher(kernels.link, *constants, num_warps=_WARPS)
-    return launch, volume, direct, (window.batch_size, *shapes[0], *shapes[1], *window.origin)
+    launcher = _launcher(kernels.link, constants, device)
+    return launcher, volume, direct, (window.batch_size, *shapes[0], *shapes[1], *window.origin)
 
 
 @lru_cache(512)
@@ -145,7 +153,13 @@ def _plan_reach(
     at_once, levels = min(power_of_two(fan_out), _CHOICES), lay_out(volume, 1).levels
     constants = (width, _steps(window), at_once, not transposed, mixed, levels, volume >= 2**31)
     grids = (bits, window.batch_size, *window.shape, *window.new_shape, *window.origin)
-    return Launcher(kernels.reach, *constants, num_warps=_WARPS), volume, fan_out, grids
+    return _launcher(kernels.reach, constants, device, without_table), volume, fan_out, grids
+
+
+@cache
+def _launcher(kernel: Kernel, constants: tuple[Any, ...], *tensors: int) -> Launcher:
+    """One for all grids. `tensors` tell apart the devices, and the tensors that may be absent."""
+    return Launcher(kernel, *constants, num_warps=_WARPS)
 
 
 def _steps(window: Window) -> Sizes:

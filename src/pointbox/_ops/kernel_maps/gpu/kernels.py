@@ -83,6 +83,7 @@ def reach(
     grid = (batch_size, size_w, size_x, size_y, size_z)
     new_grid = (batch_size, new_w, new_x, new_y, new_z)
     coarse = (origin_w, origin_x, origin_y, origin_z)
+    memory = memory.to(tl.pointer_type(tl.int64))
     keys, job = (memory + COUNTERS, root, deep), draw(memory)
     level, start = _level_of(job, jobs, keys, LEVELS)
     if (level == LEVELS) & (job < start + fills):  # these belong to the last pass that counts
@@ -159,6 +160,7 @@ def link(
     column of the table. In the others they are the inputs, which have fewer taps to try, and each
     enters itself under the outputs that it finds.
     """
+    memory = memory.to(tl.pointer_type(tl.int64))
     grid, keys = (batch_size, size_w, size_x, size_y, size_z), (memory + COUNTERS, root, deep)
     coarse = (origin_w, origin_x, origin_y, origin_z)
     lowest = (memory + COUNTERS + set_size).to(tl.pointer_type(tl.int32))  # by rank

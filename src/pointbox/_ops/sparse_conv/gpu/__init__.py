@@ -1,11 +1,13 @@
 """Sparse convolution on a GPU, with no atomics: the launches of each operator."""
 
+from typing import Any
+
 from torch import Tensor
 
 from ...._runtime.gpu.jit import packed
 from ..spec import groups_of
 from . import tables
-from .convolution import NO_VECTORS, Convolution, convolution_of, kind_of
+from .convolution import NO_VECTORS, Kind, convolution_of, kind_of
 from .correlation import correlation_of
 
 
@@ -24,13 +26,9 @@ def convolve_rows(
     relu: bool,
     out: Tensor,
 ) -> None:
-    vectors, groups = (
-        tuple(map(packed, (bias, mean, variance, gain, shift))),
-        groups_of(features, weight),
-    )
-    convolve = convolution_of(kind_of(features, weight, groups, False, vectors, relu))
-    ordered = _ordered_for_one_use(convolve, table, weight)
-    convolve(out, features, weight.detach(), table, ordered, False, vectors, skip, epsilon)
+    vectors = tuple(map(packed, (bias, mean, variance, gain, shift)))
+    kind = kind_of(features, weight, groups_of(features, weight), False, vectors, relu)
+    _convolve(kind, out, features, weight, table, False, vectors, skip, epsilon)
 
 
 def convolve_rows_backward(
@@ -41,9 +39,8 @@ def convolve_rows_backward(
     groups: int,
     gradient: Tensor,
 ) -> None:
-    convolve = convolution_of(kind_of(upstream, weight, groups, True))
-    ordered = _ordered_for_one_use(convolve, reverse, weight)
-    convolve(gradient, upstream, weight.detach(), reverse, ordered, mirrored, NO_VECTORS, None, 0.0)
+    kind = kind_of(upstream, weight, groups, True)
+    _convolve(kind, gradient, upstream, weight, reverse, mirrored, NO_VECTORS, None, 0.0)
 
 
 def convolve_rows_weight_backward(
@@ -54,10 +51,22 @@ def convolve_rows_weight_backward(
     gradient: Tensor,
 ) -> None:
     kind = kind_of(features, weight, groups_of(features, weight), False)
-    correlation_of(kind, gradient.dtype)(gradient, upstream, features, tables.list_pairs(table))
+    correlation = correlation_of(kind, gradient.dtype, False)
+    correlation.run(gradient, upstream, features, tables.list_pairs(table))
 
 
-def _ordered_for_one_use(convolve: Convolution, table: Tensor, weight: Tensor) -> Tensor | None:
-    if convolve.saved_by_order(table.shape[1]) < tables.time_to_order(table.shape[1]):
-        return None
-    return tables.order_rows(table, weight.shape[1:-1])
+def _convolve(
+    kind: Kind,
+    out: Tensor,
+    features: Tensor,
+    weight: Tensor,
+    table: Tensor,
+    flips_taps: bool,
+    *last_steps: Any,
+) -> None:
+    """With a table that is used only once."""
+    convolution, rows = convolution_of(kind), table.shape[1]
+    orders = convolution.saved_by_order(rows) >= tables.time_to_order(rows)
+    table = tables.order_rows(table, weight.shape[1:-1]) if orders else table.contiguous()
+    flags = int(orders), int(flips_taps)
+    convolution.run(out, rows, features, weight.detach(), table, *flags, *last_steps)

@@ -7,7 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ...._runtime.gpu.jit import Launcher, aligned, ceil_div, packed
+from ...._runtime.gpu.jit import aligned, ceil_div
+from ...._runtime.gpu.launcher import Launcher
+from ...._runtime.gpu.memory import new_tensor
 from . import products, tables, tiles
 
 _LEAST_STEPS = 6  # in a share of a split sum, which must fill the pipeline of loads
@@ -25,7 +27,7 @@ NO_VECTORS: Vectors = (None,) * 5
 
 
 class Kind(NamedTuple):
-    """All that a convolution's kernels are compiled for."""
+    """All that a convolution's launches depend on, but for the number of rows."""
 
     dtype: torch.dtype
     device: int
@@ -37,6 +39,8 @@ class Kind(NamedTuple):
     outputs: int
     taps_first: bool
     """The kernel reads the weight as ``(K, Cin, Cout)``, rather than as ``(Cout, K, Cin)``."""
+    layout: str
+    """How the weight is stored: as the kernel reads it ("alike"), "transposed" or "other"."""
     backward: bool = False
     """It goes from the layer's outputs to its inputs, for the features' gradient."""
     relu: bool = False
@@ -56,103 +60,120 @@ def precision_of(dtype: torch.dtype, device: int) -> str:
 
 class Convolution:
     def __init__(self, kind: Kind) -> None:
-        dtype, device, precision, taps, groups, depth, columns, self._taps_first, _, relu, *_ = kind
+        dtype, device, precision, taps, groups, depth, columns, *_ = self.kind = kind
+        matrix = (groups * columns, taps * depth)
         strides = (columns * taps * depth, depth, 1, taps * depth)
         if kind.taps_first:
+            matrix = matrix[::-1]
             strides = (columns, depth * groups * columns, groups * columns, 1)
         if kind.backward:
             depth, columns, strides = columns, depth, (*strides[:2], strides[3], strides[2])
         tile = tiles.for_convolution(dtype.itemsize, depth, columns, device)
         width, turned = tile.columns + tile.extra, tiles.turns(dtype.itemsize, tile, device)
-        self._dtype, self._rows, self.channels = dtype, tile.rows, groups * columns
+        self._rows, self.channels, self._matrix = tile.rows, groups * columns, matrix
         self._across = groups * ceil_div(columns, width)
         self._convolve = Launcher(
             products.convolve,
-            *(relu, taps, groups, depth, columns, strides, turned, precision),
+            *(kind.relu, taps, groups, depth, columns, strides, turned, precision),
             *(tile.rows, tile.columns, tile.extra, tile.depth),
             num_warps=tile.warps,
             num_stages=tiles.stages(tile, kind.mapped),
         )
-        # Triton would split the weight again for every block of rows.
-        self._splits = precision == "tf32x3"
-        self._split_weight, self._copy_and_split = (
-            Launcher(products.split_weight),
-            Launcher(products.copy_and_split_weight),
-        )
+        self._takes_as_stored = kind.layout == "alike" and precision != "tf32x3"
+        self._split_weight = Launcher(products.split_weight)
+        self._copy_and_split = Launcher(products.copy_and_split_weight)
+        self._finish_shares = Launcher(products.finish_shares, kind.relu, self.channels)
+        self._processors = tiles.card(device).processors
         long = tiles.work(dtype.itemsize, tile.rows * taps, depth, width) >= _LONG_TILE
         steps = min(taps, 32) * ceil_div(depth, tile.depth)
-        splits = long and dtype != torch.float64
-        self._most_shares = max(steps // _LEAST_STEPS, 1) if splits else 1
-        self._finish_shares = Launcher(products.finish_shares, relu, self.channels)
-        self._can_finish = False
+        self._most_shares = steps // _LEAST_STEPS if long and dtype != torch.float64 else 1
+        self._splits_sums = self._must_compile_finish = self._most_shares > 1
+        # Up to so many rows, one program for each block would leave a quarter of the GPU idle.
+        blocks = (3 * self._processors - 1) // (4 * self._across)
+        self._most_split_rows = blocks * tile.rows if self._splits_sums else 0
         self._saved = 0.0
         if 1 < taps <= tables.MOST_ORDERED_TAPS:
             work = tiles.work(dtype.itemsize, taps, depth, self.channels)
             self._saved = max(work * _SAVED_BY_WORK, _SAVED_BY_ROW)
             tables.compile_ordering(device)
-        self._processors = tiles.card(device).processors
 
     def saved_by_order(self, rows: int) -> float:
         """About how many microseconds `tables.order_rows` saves a call.
 
         It is never used with a split sum, whose bits would then depend on it.
         """
-        return 0 if self._most_shares > 1 and self._shares(rows) > 1 else rows * self._saved
+        return rows * self._saved if rows > self._most_split_rows else 0
 
-    def _shares(self, rows: int) -> int:
+    def _shares(self, programs: int) -> int:
         """Enough to fill the GPU once, or twice if once would leave a quarter of it idle."""
-        programs, processors = -(-rows // self._rows) * self._across or 1, self._processors
-        shares = processors // programs
-        if shares and 4 * shares * programs < 3 * processors:
-            shares = 2 * processors // programs
-        return min(shares or 1, self._most_shares)
+        shares = self._processors // programs
+        if 4 * shares * programs < 3 * self._processors:
+            shares = 2 * self._processors // programs
+        return min(shares, self._most_shares)
 
-    def _split(self, weight: Tensor) -> tuple[Tensor, Tensor]:
-        """The weight, contiguous, and what a TF32 product drops of it."""
-        if weight.is_contiguous():
-            weight, rests, count = aligned(weight), torch.empty_like(weight), weight.numel()
-            self._split_weight(count // _SPLIT + 1, (rests, weight), count)
-            return weight, rests
-        matrix = weight.flatten(0, -2) if self._taps_first else weight.flatten(1)
-        height, width = matrix.shape
-        arrays = matrix.new_empty(height, width), matrix.new_empty(height, width)
-        programs = -(-height // _SUMMED) * -(-width // _SUMMED)
-        self._copy_and_split(programs, (*arrays, matrix), height, width, *matrix.stride())
-        return arrays
+    def _arranged(self, weight: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The weight as the kernel reads it, and perhaps what a TF32 product drops of it.
 
-    def __call__(
+        Triton would split the weight again for every block of rows.
+        """
+        kind, (height, width) = self.kind, self._matrix
+        splits, dtype = kind.precision == "tf32x3", kind.dtype
+        if not (splits and kind.layout != "other" and weight.dtype is dtype):
+            weight = weight.movedim(0, -1) if kind.taps_first else weight
+            weight = aligned(weight.to(dtype, memory_format=torch.contiguous_format))
+        elif kind.layout == "transposed":
+            copy = new_tensor(self._matrix, (width, 1), dtype, kind.device)
+            rests = new_tensor(self._matrix, (width, 1), dtype, kind.device)
+            programs = -(-height // _SUMMED) * -(-width // _SUMMED)
+            self._copy_and_split.launch(programs, copy, rests, weight, height, width)
+            return copy, rests
+        elif weight.data_ptr() % 16:
+            weight = weight.clone()
+        if not splits:
+            return weight, None
+        rests = new_tensor(self._matrix, (width, 1), dtype, kind.device)
+        self._split_weight.launch(height * width // _SPLIT + 1, rests, weight, height * width)
+        return weight, rests
+
+    def run(
         self,
         out: Tensor,
+        rows: int,
         features: Tensor,
         weight: Tensor,
         table: Tensor | None,
-        ordered: Tensor | None,
-        flips_taps: bool,
+        is_ordered: int,
+        flips_taps: int,
         vectors: Vectors,
         skip: Tensor | None,
         epsilon: float,
     ) -> None:
-        if self._taps_first:
-            weight = weight.movedim(0, -1)
-        if weight.dtype is not self._dtype:
-            weight = weight.to(self._dtype, memory_format=torch.contiguous_format)
-        weight, rests = self._split(weight) if self._splits else (aligned(weight), None)
-        rows, shares, parts = out.shape[0], 1, None
-        programs = -(-rows // self._rows) * self._across
-        if self._most_shares > 1:
-            shares, parts = self._shares(rows), out
-        if shares > 1:  # float32 sums, under the result's type so that `out` can stand in for them
-            parts = out.new_empty(shares * rows * self.channels * 4 // self._dtype.itemsize)
+        """The `table` is contiguous. It may be that of `tables.order_rows`."""
+        rests = None
+        if not self._takes_as_stored or weight.dtype is not out.dtype or weight.data_ptr() % 16:
+            weight, rests = self._arranged(weight)
+        programs, shares = -(-rows // self._rows) * self._across, 1
+        parts = out if self._splits_sums else None
+        if 0 < rows <= self._most_split_rows:
+            # Sums in float32, under the result's type so that `out` can stand in for them.
+            shares, dtype = self._shares(programs), self.kind.dtype
+            count = shares * rows * self.channels * 4 // dtype.itemsize
+            parts = new_tensor((count,), (1,), dtype, self.kind.device)
         added, skips = (out, 0) if skip is None else (aligned(skip), 1)
-        table, is_ordered = (packed(table), 0) if ordered is None else (ordered, 1)
-        arrays = (out, parts, added, aligned(features), weight, rests, table, *vectors)
-        flags = (int(flips_taps), is_ordered, shares, skips)
-        self._convolve(programs * shares, arrays, rows, features.shape[0], *flags, epsilon)
+        bias, mean, variance, gain, shift = vectors
+        # fmt: off
+        self._convolve.launch(
+            programs * shares, out, parts, added, aligned(features), weight, rests, table,
+            bias, mean, variance, gain, shift,
+            rows, features.shape[0], flips_taps, is_ordered, shares, skips, epsilon,
+        )
+        # fmt: on
         # With one share, the first call launches no program. It compiles for a smaller scan.
-        if shares > 1 or (parts is not None and not self._can_finish):
+        if shares > 1 or self._must_compile_finish:
             blocks = -(-rows // _SUMMED) * -(-self.channels // _SUMMED) * (shares > 1)
-            self._finish_shares(blocks, (out, parts, added, *vectors), rows, shares, skips, epsilon)
-            self._can_finish = True
+            arrays = (out, parts, added, *vectors)
+            self._finish_shares.launch(blocks, *arrays, rows, shares, skips, epsilon)
+            self._must_compile_finish = False
 
 
 convolution_of = cache(Convolution)
@@ -168,9 +189,15 @@ def kind_of(
 ) -> Kind:
     """Matrix units read half types either way round, and others only along the summed axis."""
     dtype, device, shape = rows.dtype, rows.get_device(), weight.shape
-    taps_first = weight.stride(0) == 1 < shape[0] if dtype.itemsize == 2 else backward
+    stored = {False: weight.is_contiguous(), True: is_taps_first(weight)}
+    taps_first = stored[True] and not stored[False] if dtype.itemsize == 2 else backward
+    layout = "alike" if stored[taps_first] else "transposed" if stored[not taps_first] else "other"
     sizes = (math.prod(shape[1:-1]), groups, shape[-1], shape[0] // groups)
     types = tuple([None if vector is None else vector.dtype for vector in vectors])
-    return Kind(
-        dtype, device, precision_of(dtype, device), *sizes, taps_first, backward, relu, types
-    )
+    precision = precision_of(dtype, device)
+    return Kind(dtype, device, precision, *sizes, taps_first, layout, backward, relu, types)
+
+
+def is_taps_first(weight: Tensor) -> bool:
+    """Whether a ``(Cout, *kernel_size, Cin)`` weight is stored as ``(*kernel_size, Cin, Cout)``."""
+    return weight.stride(0) == 1 and weight.movedim(0, -1).is_contiguous()

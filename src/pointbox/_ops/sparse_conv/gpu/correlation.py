@@ -10,7 +10,9 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from ...._runtime.gpu.jit import Kernel, Launcher, aligned, ceil_div
+from ...._runtime.gpu.jit import Kernel, aligned, ceil_div
+from ...._runtime.gpu.launcher import Launcher
+from ...._runtime.gpu.memory import new_tensor
 from . import tiles
 from .convolution import Kind
 from .products import below, multiply_add
@@ -21,37 +23,43 @@ _LEAST_SHARE, _USUAL_SHARE = 256, 3000  # rows. Shorter shares are only to fill 
 
 
 class Correlation:
-    """The launches for one kind of layer and one type of gradient."""
+    """The launches for one kind of layer, and one type and layout of gradient."""
 
-    def __init__(self, kind: Kind, dtype: torch.dtype) -> None:
+    def __init__(self, kind: Kind, dtype: torch.dtype, taps_first: bool) -> None:
         sizes = taps, groups, depth, columns = kind.taps, kind.groups, kind.inputs, kind.outputs
         tile = tiles.for_weight_gradient(kind.dtype.itemsize, depth, columns, kind.device)
         blocks = ceil_div(columns, tile.columns) * ceil_div(depth, tile.depth + tile.extra)
         self._each, self._count = taps * groups * blocks, taps * groups * depth * columns
         self._to_fill = 2 * tiles.card(kind.device).processors // self._each
-        self._wide = torch.promote_types(kind.dtype, torch.float32)
+        self._wide, self._device = torch.promote_types(kind.dtype, torch.float32), kind.device
+        strides = (taps * depth, depth, 1)
+        if taps_first:
+            strides = (1, depth * groups * columns, groups * columns)
         self._correlate = Launcher(
             _correlate,
-            *(*sizes, kind.precision, tile.rows, tile.columns, tile.depth, tile.extra),
+            *(*sizes, strides, kind.precision, tile.rows, tile.columns, tile.depth, tile.extra),
             num_warps=tile.warps,
             num_stages=tiles.stages(tile, kind.mapped),
         )
         self._add_shares, self._blocks = Launcher(_add_shares), ceil_div(self._count, _BLOCK.value)
         self._can_add = False
 
-    def __call__(
+    def run(
         self, gradient: Tensor, upstream: Tensor, features: Tensor, pairs: Tensor | None
     ) -> None:
         """`pairs` are those of `tables.list_pairs`, or None if each row reads only itself."""
         rows, size = upstream.shape[0], features.shape[0]
         shares = min(_MOST_PROGRAMS // self._each, rows // _USUAL_SHARE)
         shares = max(shares, min(self._to_fill, rows // _LEAST_SHARE), 1)
-        parts = gradient.new_empty(shares * self._count if shares > 1 else 0, dtype=self._wide)
+        count = shares * self._count if shares > 1 else 0
+        parts = new_tensor((count,), (1,), self._wide, self._device)
         arrays = (gradient, parts, aligned(upstream), aligned(features), pairs)
-        self._correlate(shares * self._each, arrays, rows, size, shares)
+        self._correlate.launch(shares * self._each, *arrays, rows, size, shares)
         # With one share, the first call launches no program. It compiles for a larger scan.
         if shares > 1 or not self._can_add:
-            self._add_shares(self._blocks * (shares > 1), (gradient, parts), self._count, shares)
+            self._add_shares.launch(
+                self._blocks * (shares > 1), gradient, parts, self._count, shares
+            )
             self._can_add = True
 
 
@@ -72,13 +80,17 @@ def _correlate(
     GROUPS: tl.constexpr,
     CIN: tl.constexpr,
     COUT: tl.constexpr,
+    STRIDES: tl.constexpr,
     PRECISION: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
     EXTRA: tl.constexpr,
 ):
-    """`CIN` and `COUT` are a group's. `EXTRA` more channels may follow a block's `DEPTH`."""
+    """`CIN` and `COUT` are a group's. `EXTRA` more channels may follow a block's `DEPTH`.
+
+    `STRIDES` are the gradient's, by output channel, tap and input channel.
+    """
     across: tl.constexpr = (COUT + COLUMNS - 1) // COLUMNS
     chunks: tl.constexpr = (CIN + DEPTH + EXTRA - 1) // (DEPTH + EXTRA)
     job = tl.program_id(0)
@@ -118,7 +130,8 @@ def _correlate(
         blocks += ((extra_sums, extra, extra_inside),)  # type: ignore[assignment]
     for block in tl.static_range(2 if EXTRA else 1):
         totals, own, exists = blocks[block]
-        places = ((group * COUT + column)[:, None] * TAPS + tap) * CIN + own[None, :]
+        places = (group * COUT + column)[:, None] * STRIDES[0] + own[None, :] * STRIDES[2]
+        places += tap * STRIDES[1]
         written = wanted[:, None] & exists[None, :]
         if shares > 1:
             before = share.to(tl.int64) * (GROUPS * COUT * TAPS * CIN)

@@ -158,15 +158,12 @@ def split_weight(rests, weight, count: tl.int32):
 
 
 @Kernel
-def copy_and_split_weight(
-    copy, rests, matrix, height: tl.int32, width: tl.int32, down: tl.int64, along: tl.int64
-):
-    """`down` and `along` are the strides of a matrix that is usually transposed."""
+def copy_and_split_weight(copy, rests, transposed, height: tl.int32, width: tl.int32):
     across = tl.cdiv(width, SUMMED)
     row = (tl.program_id(0) // across * SUMMED + tl.arange(0, SUMMED))[:, None]
     column = (tl.program_id(0) % across * SUMMED + tl.arange(0, SUMMED))[None, :]
     present = (row < height) & (column < width)
-    values = tl.load(matrix + row * down + column * along, present)
+    values = tl.load(transposed + column * height + row, present)
     tl.store(copy + row * width + column, values, present)
     tl.store(rests + row * width + column, values - _as_tf32(values), present)
 

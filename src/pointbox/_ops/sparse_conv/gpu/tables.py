@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ...._runtime.gpu.jit import Kernel, ceil_div
 from ...._runtime.gpu.lanes import word
+from ...._runtime.gpu.memory import new_tensor
 
 MOST_ORDERED_TAPS = 32
 _ROWS, _RUN = tl.constexpr(256), tl.constexpr(2048)
@@ -49,7 +50,9 @@ def list_pairs(table: Tensor) -> Tensor:
     """``(K, 1 + 2 M)``: each tap's number of pairs, then room for inputs and for outputs."""
     (taps, rows), table = table.shape, table.contiguous()
     runs = max(ceil_div(rows, _RUN.value), 1)
-    counts, pairs = table.new_empty((taps, runs)), table.new_empty((taps, 1 + 2 * rows))
+    pitch, device = 1 + 2 * rows, table.get_device()
+    counts = new_tensor((taps, runs), (runs, 1), torch.int32, device)
+    pairs = new_tensor((taps, pitch), (pitch, 1), torch.int32, device)
     _count_pairs(taps * runs, counts, table, rows, runs)
     _list_pairs(taps * runs, pairs, counts, table, rows, runs, num_warps=8)
     return pairs
