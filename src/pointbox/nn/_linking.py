@@ -19,6 +19,7 @@ from .state import is_capturing, keeping, run_to_keep
 # Of a guessed table, for each input cell. The choice does not depend on the number of cells, so a
 # new scan compiles nothing.
 _MOST_ENTRIES = 64
+_MOST_SPARE = 2**20  # entries that a table keeps allocated, where a copy would cost a launch
 _USUAL_GROWTH = 2  # of the number of cells in a strided layer, at most
 
 
@@ -86,9 +87,10 @@ def _with_table(
     with keeping():
         new_cells, table = _integers(room, cells.shape[1], device), _integers(taps, room, device)
         count = new_tensor((1,), (1,), torch.int64, device)
-        _gpu().reach(cells, transposed, window, mixed, new_cells, count, table)
+        _gpu().reach(cells, transposed, window, mixed, new_cells, count, table, True)
         if (rows := int(count)) <= room:
-            return new_cells[:rows], table.narrow_copy(1, 0, rows)
+            table = table.as_strided((taps, rows), (rows, 1))
+            return new_cells[:rows], table.clone() if taps * (room - rows) > _MOST_SPARE else table
     return _with_table(cells, transposed, rows, window, mixed)
 
 

@@ -1,7 +1,6 @@
 """Sparse layers as functions."""
 
 from collections.abc import Sequence
-from itertools import product
 
 import torch
 from torch import Tensor
@@ -14,6 +13,7 @@ from ._layers import Step, convolve, features_at, has_cells, input_of, on, targe
 from ._rows import conv_features, conv_gradients, pool_features
 from .capacities import spoil
 from .coordinates import Coordinates
+from .corners import corner_weights
 from .geometry import Kernel, PerAxis
 from .state import is_capturing
 from .tensor import SparseTensor
@@ -189,17 +189,10 @@ def interpolate(x: SparseTensor, points: Tensor, *, normalize: bool = False) -> 
     points = points.to(torch.promote_types(points.dtype, torch.float32))
     lowest = points.detach().floor()
     rows = coordinates.find(lowest.nan_to_num(MAX_SIDE).clamp(-MAX_SIDE, MAX_SIDE).int(), 2)
-    above = (points - lowest)[:, 1:]
-    sides = (1 - above).unbind(1), above.unbind(1)
-    corners = product((0, 1), repeat=coordinates.ndim)
-    weights = torch.stack([_product([sides[s][a] for a, s in enumerate(c)]) for c in corners], 1)
+    weights = corner_weights((points - lowest)[:, 1:])
     if normalize:
         weights = weights.where(rows >= 0, 0)
         total = weights.sum(1, keepdim=True)
         weights = weights / total.where(total > 0, 1)
     blended = interpolate_points(x.features, rows, weights).to(x.features.dtype)
     return spoil(blended, x.overflow)
-
-
-def _product(factors: list[Tensor]) -> Tensor:
-    return factors[0] if len(factors) == 1 else factors[0] * _product(factors[1:])

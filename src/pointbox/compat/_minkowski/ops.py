@@ -8,8 +8,8 @@ from torch import Tensor
 
 import pointbox
 from pointbox import nn
+from pointbox.nn.corners import corner_weights
 
-from .._shared.sparse import corner_weights
 from .conv import MinkowskiModuleBase
 from .manager import floored
 from .rows import Rows

@@ -8,8 +8,9 @@ from torch import Tensor
 
 import pointbox
 from pointbox import nn
+from pointbox.nn.corners import corner_weights
 
-from .._shared.sparse import as_sizes, corner_weights, in_cells, in_input_units
+from .._shared.sparse import as_sizes, in_cells, in_input_units
 from .manager import CoordinateManager, CoordinateMapKey, Firsts, floored, manager_for
 from .options import SparseTensorQuantizationMode as Mode
 from .rows import Operation, Rows, checked_features

@@ -95,14 +95,6 @@ def ravel_hash(rows: NDArray[Any]) -> NDArray[np.uint64]:
     return np.asarray(np.ravel_multi_index(tuple(cells.T), cells.max(0) + 1), np.uint64)
 
 
-def corner_weights(above: Tensor) -> Tensor:
-    """``(N, 2^D)`` linear weights, last axis fastest, for ``(N, D)`` positions in a unit cell."""
-    weights = torch.ones_like(above[:, :1])
-    for sides in torch.stack([1 - above, above], 2).unbind(1):
-        weights = (weights[:, :, None] * sides[:, None]).flatten(1)
-    return weights
-
-
 def normalize_samples(
     features: Tensor,
     samples: Tensor,

@@ -8,8 +8,9 @@ from torch import Tensor
 
 import pointbox
 from pointbox import nn
+from pointbox.nn.corners import corner_weights
 
-from .._shared.sparse import as_sizes, coordinates_of, corner_weights, in_input_units
+from .._shared.sparse import as_sizes, coordinates_of, in_input_units
 
 _FNV_BASIS, _FNV_PRIME = 0xCBF29CE484222325 - 2**64, 0x100000001B3
 _TABLE_ROWS = 128  # the library's tables have a multiple of this

@@ -109,7 +109,9 @@ def reach(
     new_cells: Tensor,
     count: Tensor,
     table: Tensor | None,
+    tight: bool = False,
 ) -> None:
+    """If `tight`, the table's memory starts with a table that has no spare columns."""
     (rows, width), device = cells.shape, cells.get_device()
     launcher, volume, fan_out, grids = _plan_reach(
         window, transposed, mixed, table is None, width, device
@@ -119,7 +121,7 @@ def reach(
     memory = zeros(2 * (_COUNTERS + keys.size), cells)
     programs = (keys.levels + 1) * jobs + keys.blocks() + fills
     arrays = (memory, new_cells, table, cells.contiguous(), count)
-    sizes = (rows, new_cells.shape[0], jobs, fills, keys.root, keys.deep)
+    sizes = (rows, new_cells.shape[0], int(tight), jobs, fills, keys.root, keys.deep)
     launcher.launch(programs, *arrays, *sizes, *grids)
 
 

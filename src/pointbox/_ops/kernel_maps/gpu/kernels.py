@@ -53,6 +53,7 @@ def reach(
     total,
     rows: tl.int32,
     room: tl.int32,
+    tight: tl.int32,
     jobs: tl.int32,
     fills: tl.int32,
     root: tl.int32,
@@ -79,7 +80,10 @@ def reach(
     LEVELS: tl.constexpr,
     WIDE: tl.constexpr,
 ):
-    """Put the cells that are reached into the set. A cell's rank is then its row."""
+    """Put the cells that are reached into the set. A cell's rank is then its row.
+
+    The table has `room` columns, or if `tight` no more than there are cells.
+    """
     grid = (batch_size, size_w, size_x, size_y, size_z)
     new_grid = (batch_size, new_w, new_x, new_y, new_z)
     coarse = (origin_w, origin_x, origin_y, origin_z)
@@ -101,6 +105,9 @@ def reach(
         row = _rows(job - start, CELLS)[:, None]
         cell, valid = load_cells(cells, row, rows, grid, origin_of(coarse, STEPS, DIVIDE), WIDTH)
         wait(memory, start)
+        pitch = room.to(tl.int64)
+        if (level == LEVELS) & (tight != 0):
+            pitch = tl.minimum(tl.load(total, volatile=True), pitch)
         for first in range(0, choices(STEPS, DIVIDE), AT_ONCE):
             choice = first + tl.arange(0, AT_ONCE)[None, :]
             other, tap, hit = choose(cell, choice, new_grid, STEPS, DIVIDE)
@@ -116,7 +123,7 @@ def reach(
                 new_origin = origin_of(coarse, STEPS, not DIVIDE)
                 store_cells(new_cells, place, other, new_origin, hit, WIDTH)
                 if table is not None:
-                    _enter(table + tap.to(tl.int64) * room + place, row, hit)
+                    _enter(table + tap * pitch + place, row, hit)
         if level < LEVELS:
             finish(memory, start + jobs)
 
