@@ -3,6 +3,7 @@
 
 import copy
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
@@ -121,6 +122,25 @@ def test_a_weight_may_lie_in_any_layout_even_after_it_is_saved(gpu, dtype, layou
     assert layout != "taps first" or got[2].stride() == weight.stride()
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+@pytest.mark.parametrize("start", [0, 1])
+@pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_kernel_with_its_taps_first_gives_what_its_view_does(gpu, dtype, start, step, trains):
+    x = tensor(gpu.device, 30, channels=40).to(dtype)
+    memory = torch.randn(start + step * 9 * 40 * 36, device=gpu.device, dtype=dtype)
+    kernel = memory[start::step].view(9, 40, 36).requires_grad_(trains)
+    with gpu.context():
+        kernel_map = x.coordinates.kernel_map((1, 3, 3))
+        got, wanted = (
+            nn.functional.conv_features(x.features, weight, None, kernel_map, taps_first=first)
+            for weight, first in [(kernel, True), (kernel.permute(2, 0, 1).contiguous(), False)]
+        )
+        assert_close(got, wanted)
+        if trains:
+            assert_close(plainly(got, kernel), plainly(wanted, kernel), atol=1e-2, rtol=1e-2)
+
+
 def test_a_block_in_training_is_one_node_and_has_no_second_derivative(gpu):
     unit, x = submanifold().to(gpu.device).requires_grad_(False), tensor(gpu.device, 20)
     leaf = x.features.requires_grad_()
@@ -145,11 +165,40 @@ def test_a_strided_map_comes_with_its_cells_even_if_they_outgrow_the_guess(gpu, 
     with gpu.context():
         from pointbox._ops.kernel_maps import gpu as maps
 
-        spies = {name: mock.Mock(wraps=getattr(maps, name)) for name in ("reach", "link")}
+        names = ("reach_and_count", "link")
+        spies = {name: mock.Mock(wraps=getattr(maps, name)) for name in names}
         with mock.patch.multiple(maps, **spies):
             got = table(gpu.device)
     assert [spy.call_count for spy in spies.values()] == [launches, 0]
     assert torch.equal(got.cpu(), table("cpu"))
+
+
+def test_a_count_is_never_taken_from_another_launch():
+    require("triton")
+    from pointbox._runtime.gpu.mailbox import Mailbox
+
+    mailbox = Mailbox(pinned=False)
+    first, second = mailbox.new_ticket(), mailbox.new_ticket()
+    assert mailbox.receive(first, torch.tensor([7])) == 7
+    mailbox.word[0] = first << 40 | 2**33
+    assert mailbox.receive(first, torch.tensor([7])) == 2**33
+    assert mailbox.receive(second, torch.tensor([7])) == 7
+
+
+@on_gpu
+def test_cuda_threads_and_busy_streams_get_their_own_counts():
+    def counts(step):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            found = []
+            for rows in range(1, 60):
+                cells = nn.Coordinates(pad(step * torch.arange(rows).cuda()[:, None], (1, 0)))
+                torch.cuda._sleep(rows % 3 * 10**6)
+                found.append(len(cells.downsample(2, 2)))
+            return found
+
+    wanted = [[(rows + 1) // 2 for rows in range(1, 60)], [*range(1, 60)]]
+    with ThreadPoolExecutor(2) as threads:
+        assert [*threads.map(counts, (1, 2))] == wanted
 
 
 @pytest.mark.parametrize(("rows", "ndim"), [(1, 1), (1025, 3), (20_000, 4)])
@@ -217,7 +266,7 @@ def test_cuda_wide_pointwise_layers_on_either_layout_equal_linear_ones(channels,
 def test_a_float32_weight_is_split_alike_in_either_layout(gpu):
     from pointbox._ops.sparse_conv.gpu.convolution import Convolution, kind_of
 
-    weight = torch.randn(3, 13, 40, device=gpu.device).permute(2, 0, 1)
+    weight = torch.randn(3, 130, 40, device=gpu.device).permute(2, 0, 1)
     with gpu.context():
         got, wanted = (
             Convolution(kind_of(each, each, 1, False)._replace(precision="tf32x3"))._arranged(each)

@@ -259,6 +259,8 @@ def sparse(given):
         coordinates = nn.Coordinates(cells)
     coordinates.cells = cells
     x = nn.SparseTensor(given.points.new_zeros(9, 128, requires_grad=True), coordinates)
+    with mock.patch("pointbox._runtime.gpu.mailbox.Mailbox.receive", return_value=9):
+        x.coordinates.downsample(2, 2)
     x.coordinates.kernel_map(2, x.coordinates.generate(2, 2, max_cells=9, mixed=True), stride=2)
     pointbox.sparse_max_pool(x.features, halved).sum().backward()
     block = nn.ConvBlock(nn.SubmanifoldConv(128, 128, 3), nn.BatchNorm(128), nn.ReLU())

@@ -49,6 +49,8 @@ class Inference:
         self.kind = kind._replace(mapped=kernel_map is not None)
         self.convolution, self.is_float32 = convolution_of(self.kind), kind.dtype == torch.float32
         self.channels, self.dtype, self.device = weight.shape[0], kind.dtype, kind.device
+        self.reads_memory = kind.layout != "other"
+        """Whether the weight may be given in the shape that it is stored in, to save a view."""
 
     def is_current(self) -> bool:
         """Whether PyTorch's TF32 setting is still what it was."""
@@ -85,6 +87,7 @@ class Training(Inference):
         relu: bool,
     ) -> None:
         super().__init__(features, weight, kernel_map, groups, (vectors[0], *NO_VECTORS[1:]), False)
+        self.reads_memory = False
         self._backs: dict[tuple[int, ...], Convolution] = {}
         taps_first = is_taps_first(weight) and not weight.is_contiguous()
         self.correlation = correlation_of(self.kind, weight.dtype, taps_first)

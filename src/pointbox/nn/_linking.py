@@ -86,9 +86,8 @@ def _with_table(
     device, taps = cells.get_device(), math.prod(window.kernel_size)
     with keeping():
         new_cells, table = _integers(room, cells.shape[1], device), _integers(taps, room, device)
-        count = new_tensor((1,), (1,), torch.int64, device)
-        _gpu().reach(cells, transposed, window, mixed, new_cells, count, table, True)
-        if (rows := int(count)) <= room:
+        rows = _gpu().reach_and_count(cells, transposed, window, mixed, new_cells, table)
+        if rows <= room:
             table = table.as_strided((taps, rows), (rows, 1))
             return new_cells[:rows], table.clone() if taps * (room - rows) > _MOST_SPARE else table
     return _with_table(cells, transposed, rows, window, mixed)

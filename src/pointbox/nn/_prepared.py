@@ -28,6 +28,11 @@ _MOST_KINDS = 1024
 _PREPARED: dict[Any, tuple[Callable[..., bool], "Inference"]] = {}
 
 
+def as_weight(kernel: Tensor) -> Tensor:
+    """A ``(Cout, K, Cin)`` view of a ``(K, Cin, Cout)`` kernel, or of a ``(Cin, Cout)`` matrix."""
+    return (kernel[None] if kernel.ndim == 2 else kernel).movedim(-1, 0)
+
+
 def vectors_of(bias: Tensor | None, norm: Any) -> _Vectors:
     """The bias and a norm's four vectors. A module's own attributes take a microsecond each."""
     if norm is None:
@@ -48,9 +53,12 @@ def attempt(
     norm: Any,
     residual: Tensor | None,
     relu: bool,
+    taps_first: bool,
 ) -> Tensor | None:
     """The result of a call that `is_direct`, or None if none like it has been prepared."""
-    key, tensors = _describe(features, weight, kernel_map, groups, vectors, norm, residual, relu)
+    key, tensors = _describe(
+        features, weight, kernel_map, groups, vectors, norm, residual, relu, taps_first
+    )
     if (prepared := _PREPARED.get(key)) is None:
         return None
     matches, layer = prepared
@@ -63,6 +71,8 @@ def attempt(
             return None
     if not (rows and size) or (residual is not None and residual.shape[0] != rows):
         return None
+    if taps_first and not layer.reads_memory:
+        weight = as_weight(weight)
     return layer.run(rows, features, weight, kernel_map, vectors, residual, norm)
 
 
@@ -75,11 +85,13 @@ def prepare(
     norm: Any,
     residual: Tensor | None,
     relu: bool,
+    taps_first: bool,
 ) -> Tensor | None:
     """Record a call that has passed its checks and run it, or give None if it has no short way."""
     if TensorGuards is None or execution.backend_of(features) != "gpu":
         return None
-    key, tensors = _describe(features, weight, kernel_map, groups, vectors, norm, residual, relu)
+    call = (features, weight, kernel_map, groups, vectors, norm, residual, relu, taps_first)
+    key, tensors = _describe(*call)
     if not all(type(each) in PLAIN_TENSORS for each in tensors) or not features.is_floating_point():
         return None
     if not all(each is None or each.is_contiguous() for each in vectors):
@@ -104,8 +116,9 @@ def prepare(
     if len(_PREPARED) >= _MOST_KINDS:
         _PREPARED.clear()
     kind = Training if trains or mode == "tracks" else Inference
+    weight = as_weight(weight) if taps_first else weight
     _PREPARED[key] = guards.check, kind(features, weight, kernel_map, groups, vectors, relu)
-    return attempt(features, weight, kernel_map, groups, vectors, norm, residual, relu)
+    return attempt(*call)
 
 
 def _mode_of(norm: Any) -> str:
@@ -131,6 +144,7 @@ def _describe(
     norm: Any,
     residual: Tensor | None,
     relu: bool,
+    taps_first: bool,
 ) -> tuple[Any, list[Tensor]]:
     """A key and the tensors to guard. The key has what the guard misses, and keeps layers apart."""
     bias, mean, variance, gain, shift = vectors
@@ -143,7 +157,7 @@ def _describe(
     # fmt: off
     key = (
         weight.shape, features.dtype, features.get_device(), features.requires_grad, groups, relu,
-        None if kernel_map is None else kernel_map.padded,
+        taps_first, None if kernel_map is None else kernel_map.padded,
         None if norm is None else norm.training and _mode_of(norm),
         bias is None, mean is None, variance is None, gain is None, shift is None,
         residual is None, residual is features,

@@ -18,7 +18,7 @@ from .._ops.sparse_conv.spec import (
     convolve_rows_weight_backward,
 )
 from .._ops.sparse_pool.spec import pool_rows
-from ._prepared import attempt, prepare, vectors_of
+from ._prepared import as_weight, attempt, prepare, vectors_of
 from .capacities import spoil
 from .maps import KernelMap
 from .norm import check_norm, normalize
@@ -34,6 +34,7 @@ def conv_features(
     norm: Any = None,
     residual: Tensor | None = None,
     relu: bool = False,
+    taps_first: bool = False,
 ) -> Tensor:
     """``relu(norm(conv(features)) + residual)``, in as few kernels as the gradients allow.
 
@@ -46,6 +47,7 @@ def conv_features(
         norm: A batch norm, whose parameters and statistics are used. It is not called.
         residual: ``(M, Cout)``.
         relu: Whether a ReLU comes last.
+        taps_first: The weight is ``(*kernel_size, Cin / groups, Cout)`` instead.
     """
     vectors = vectors_of(bias, norm)
     kind = "cuda" if features.is_cuda else features.device.type  # asking takes microseconds
@@ -54,10 +56,14 @@ def conv_features(
         features = features if features.dtype == dtype else features.to(dtype)
     eager = is_direct() and (kernel_map is None or kernel_map.overflow is None)
     if eager:
-        result = attempt(features, weight, kernel_map, groups, vectors, norm, residual, relu)
+        result = attempt(
+            features, weight, kernel_map, groups, vectors, norm, residual, relu, taps_first
+        )
         if result is not None:
             return result
 
+    call: Any = (features, weight, kernel_map, groups, vectors, norm, residual, relu, taps_first)
+    weight = as_weight(weight) if taps_first else weight
     _check_layer(features, weight, bias, kernel_map, groups, autocast)
     if norm is not None:
         check_norm(norm, weight.shape[0], features)
@@ -65,10 +71,8 @@ def conv_features(
         rows = features.shape[0] if kernel_map is None else kernel_map.table.shape[1]
         _check_residual(residual, rows, weight)
     depthwise = groups > 1 and weight.shape[0] == groups and weight.shape[-1] == 1
-    if eager and not depthwise:
-        result = prepare(features, weight, kernel_map, groups, vectors, norm, residual, relu)
-        if result is not None:
-            return result
+    if eager and not depthwise and (result := prepare(*call)) is not None:
+        return result
     if kernel_map is None:
         result = torch.nn.functional.linear(features, weight.flatten(1), bias)
     elif norm is None and residual is None and not relu:

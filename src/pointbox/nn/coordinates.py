@@ -138,7 +138,7 @@ class Coordinates:
         """
         kernel = Kernel.of(self.ndim, kernel_size, stride, padding, dilation)
         if floor:
-            kernel = Kernel.of(self.ndim, kernel.stride, kernel.stride, 0, 1)
+            kernel = Kernel.tiling(kernel.stride)
         if shape is None and self.shape is not None:
             floored = Bounds.of_grid(self.shape).coarser(kernel).high
             shape = floored if floor else dense_shape(self.shape, kernel)

@@ -36,6 +36,11 @@ class Kernel(NamedTuple):
         stride, padding = per_axis("stride", stride, ndim, 1), per_axis("padding", padding, ndim, 0)
         return cls(size, stride, padding, dilation)
 
+    @classmethod
+    def tiling(cls, stride: Sizes) -> "Kernel":
+        """That whose windows tile the grid, so that it reaches the floored cells."""
+        return cls(stride, stride, (0,) * len(stride), (1,) * len(stride))
+
     def is_centred(self) -> bool:
         return _is_centred(self)
 

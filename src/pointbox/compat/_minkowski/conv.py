@@ -9,7 +9,7 @@ from pointbox import nn
 from pointbox.nn.functional import conv_features
 
 from .._shared.fusion import CONVOLUTIONS, declared, run_ahead
-from .._shared.sparse import as_weight, initialize
+from .._shared.sparse import initialize
 from .kernels import KernelGenerator
 from .manager import CoordinateMapKey
 from .tensor import SparseTensor, input_of, on
@@ -123,8 +123,10 @@ class MinkowskiConvolutionBase(KernelLayer):
             key, kernel_map = self.route(x, target)
         result = on(x._manager, key, x._F)
         added = None if residual is None else result.features_of(residual)
-        weight, bias = as_weight(self.kernel), None if self.bias is None else self.bias.view(-1)
-        result._F = conv_features(x._F, weight, bias, kernel_map, 1, norm, added, relu)
+        bias = None if self.bias is None else self.bias.view(-1)
+        result._F = conv_features(
+            x._F, self.kernel, bias, kernel_map, 1, norm, added, relu, taps_first=True
+        )
         return result
 
 

@@ -78,7 +78,7 @@ class KernelGenerator:
         """
         cube = self.cube
         if pools and cube.size == cube.stride:
-            return source.link(Kernel.of(self.dimension, stride, stride, 0, 1), target, transposed)
+            return source.link(Kernel.tiling(stride), target, transposed)
         cube = cube if stride == cube.stride else cube._replace(stride=stride)
         found = source.link(cube, target, transposed)
         if self.region_type is _CUBE:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from pointbox import nn
+from pointbox.nn.geometry import Kernel
 
 from .._shared.sparse import Sizes, as_sizes, coordinates_of, in_cells, in_input_units
 from .kernels import KernelGenerator
@@ -30,7 +31,9 @@ class CoordinateMapKey:
         self.label = string_id
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, CoordinateMapKey) and vars(self) == vars(other))
+        if not isinstance(other, CoordinateMapKey):
+            return False
+        return self.stride == other.stride and self.label == other.label
 
     def __hash__(self) -> int:
         return hash((self.stride, self.label))
@@ -171,11 +174,15 @@ class CoordinateManager:
 
     def stride(self, key: CoordinateMapKey, stride: Any, string_id: str = "") -> CoordinateMapKey:
         """The floored cells. A set that already has the resulting key is used as it is."""
-        steps = as_sizes("stride", stride, self.D)
+        return self._floored(key, as_sizes("stride", stride, self.D), string_id)
+
+    def _floored(self, key: CoordinateMapKey, steps: Sizes, label: str = "") -> CoordinateMapKey:
         coarser = [a * b for a, b in zip(key.stride, steps, strict=True)]
-        new = CoordinateMapKey(coarser, string_id or key.label)
+        new = CoordinateMapKey(coarser, label or key.label)
         if new not in self._sets:
-            self._sets[new] = self.held(key).downsample(1, steps[::-1], floor=True)
+            self._sets[new] = self.held(key).reach(
+                Kernel.tiling(steps[::-1]), False, None, None, False
+            )
         return new
 
     def origin(self) -> CoordinateMapKey:
@@ -196,7 +203,7 @@ class CoordinateManager:
         """The cells that a layer outputs. `target` is None, a key, or rows of coordinates."""
         expands = shape.expand_coordinates
         if target is None and not (expands or transposed):
-            return self.stride(key, shape.kernel_stride) if shape.is_strided else key
+            return self._floored(key, shape.cube.stride[::-1]) if shape.is_strided else key
         if isinstance(target, CoordinateMapKey) and not expands:
             return target
         axes = [*zip(key.stride, shape.kernel_stride, strict=True)]

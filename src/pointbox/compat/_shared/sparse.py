@@ -35,11 +35,6 @@ def mirrored(kernel: Kernel) -> Kernel:
     return kernel._replace(padding=tuple([d * (k - 1) - p for k, p, d in axes]))
 
 
-def as_weight(kernel: Tensor) -> Tensor:
-    """A ``(Cout, K, Cin)`` view of a ``(K, Cin, Cout)`` kernel, or of a pointwise matrix."""
-    return (kernel[None] if kernel.ndim == 2 else kernel).permute(2, 0, 1)
-
-
 def initialize(kernel: Tensor, bias: Tensor | None, fan: int) -> None:
     for values in (kernel,) if bias is None else (kernel, bias):
         torch.nn.init.uniform_(values, -(fan**-0.5), fan**-0.5)

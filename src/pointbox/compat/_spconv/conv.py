@@ -105,10 +105,9 @@ class SparseConvolution(WindowLayer):
         """``forward``, and then the steps that `conv_features` fuses with it."""
         features, weight = self._features_of(x), self.weight
         if self.conv1x1:  # spconv reads this weight's memory as (Cin, Cout), and checkpoints follow
-            matrix = weight.reshape(self.in_channels, self.out_channels).T
-            return x.replace_feature(
-                conv_features(features, matrix, self.bias, None, 1, norm, skip, relu)
-            )
+            matrix = weight.reshape(self.in_channels, self.out_channels)
+            layer = (matrix, self.bias, None, 1, norm, skip, relu)
+            return x.replace_feature(conv_features(features, *layer, taps_first=True))
         rules = self._rules(x)
         kernel_map = rules.inverse_map() if self.inverse else rules.kernel_map
         taps, groups = self._taps(weight, kernel_map), self.groups

@@ -11,7 +11,7 @@ from pointbox.nn.functional import conv_features
 from pointbox.nn.geometry import Kernel
 
 from .._shared.fusion import run_ahead
-from .._shared.sparse import Sizes, as_sizes, as_weight, initialize
+from .._shared.sparse import Sizes, as_sizes, initialize
 from .tensor import BaseTensor, TensorT
 
 ONES, ZEROS = (1, 1, 1), (0, 0, 0)
@@ -99,7 +99,9 @@ def convolve(
         out.coords, out.stride = rule.target_coords, rule.target_stride
         out.spatial_range, kernel_map = rule.target_range, rule.kernel_map
     added = None if residual is None else residual.feats
-    out.feats = conv_features(x.feats, as_weight(kernel), bias, kernel_map, 1, norm, added, relu)
+    out.feats = conv_features(
+        x.feats, kernel, bias, kernel_map, 1, norm, added, relu, taps_first=True
+    )
     out.note_output()
     return out
 

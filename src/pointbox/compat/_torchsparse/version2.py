@@ -14,7 +14,7 @@ from pointbox.nn.geometry import Kernel
 
 from .._shared import checks
 from .._shared.fusion import CONVOLUTIONS, declared
-from .._shared.sparse import Sizes, as_sizes, as_weight, coordinates_of, mirrored
+from .._shared.sparse import Sizes, as_sizes, coordinates_of, mirrored
 from . import blocks, data
 from .config import modes
 from .conv import ONES, ZEROS, BaseConv3d, Window, convolve, extremes, map_between, reach_within
@@ -126,7 +126,13 @@ class _Geometry(NamedTuple):
 
 
 def _generate(
-    x: TensorT, kernel: Tensor, bias: Tensor | None, window: Window, *fused: Any
+    x: TensorT,
+    kernel: Tensor,
+    bias: Tensor | None,
+    window: Window,
+    norm: torch.nn.Module | None = None,
+    added: Tensor | None = None,
+    relu: bool = False,
 ) -> TensorT:
     """Outputs each cell times the stride plus an offset, and reads the scaled cells around that."""
     source, centred, spatial_range = x.cells(), window.centred(), x.spatial_range
@@ -135,7 +141,8 @@ def _generate(
         grid = tuple([n * s for n, s in zip(_grid(spatial_range), window.stride, strict=True)])
     target = reach_within(source, centred, True, ZEROS, grid)
     kernel_map = map_between(source, target, mirrored(centred), True)
-    feats = conv_features(x.feats, as_weight(kernel).flip(1), bias, kernel_map, 1, *fused)
+    flipped = kernel.flip(0) if kernel.ndim > 2 else kernel
+    feats = conv_features(x.feats, flipped, bias, kernel_map, 1, norm, added, relu, taps_first=True)
     stride = tuple([a // b for a, b in zip(x.stride, window.stride, strict=True)])
     out = x.moved_to(target, stride, feats)
     out.spatial_range = spatial_range and grid and (spatial_range[0], *grid)

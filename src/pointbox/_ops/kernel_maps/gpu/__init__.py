@@ -11,6 +11,8 @@ from ...._primitives.gpu.ranks import Layout, lay_out
 from ...._primitives.gpu.zeros import zeros
 from ...._runtime.gpu.jit import Kernel, ceil_div, power_of_two
 from ...._runtime.gpu.launcher import Launcher
+from ...._runtime.gpu.mailbox import mailbox_of
+from ...._runtime.gpu.memory import new_tensor
 from ...._runtime.gpu.phases import COUNTERS
 from .. import portable
 from ..window import MAX_AXES, Sizes, Window, windowed
@@ -54,7 +56,7 @@ def reach_cells(
     new_cells: Tensor,
     count: Tensor,
 ) -> None:
-    reach(cells, mode == "transposed", window, mixed, new_cells, count, None)
+    _reach(cells, mode == "transposed", window, mixed, new_cells, count, None)
 
 
 @windowed
@@ -68,7 +70,7 @@ def reach_and_link(
     count: Tensor,
     table: Tensor,
 ) -> None:
-    reach(cells, mode == "transposed", window, mixed, new_cells, count, table)
+    _reach(cells, mode == "transposed", window, mixed, new_cells, count, table)
 
 
 def link(new_cells: Tensor, cells: Tensor, mode: str, window: Window, table: Tensor) -> None:
@@ -101,7 +103,18 @@ def reverse_table(table: Tensor, inputs: Tensor, reverse: Tensor) -> None:
         launcher.launch(programs, reverse, table.contiguous(), rows, size)
 
 
-def reach(
+def reach_and_count(
+    cells: Tensor, transposed: bool, window: Window, mixed: bool, new_cells: Tensor, table: Tensor
+) -> int:
+    """`reach_and_link`, which waits for the count. The table is packed to the front of `table`."""
+    device = cells.get_device()
+    count, mailbox = new_tensor((1,), (1,), torch.int64, device), mailbox_of(device)
+    ticket = mailbox.new_ticket()
+    _reach(cells, transposed, window, mixed, new_cells, count, table, mailbox.word, ticket)
+    return mailbox.receive(ticket, count)
+
+
+def _reach(
     cells: Tensor,
     transposed: bool,
     window: Window,
@@ -109,19 +122,18 @@ def reach(
     new_cells: Tensor,
     count: Tensor,
     table: Tensor | None,
-    tight: bool = False,
+    mailbox: Tensor | None = None,
+    ticket: int = 0,
 ) -> None:
-    """If `tight`, the table's memory starts with a table that has no spare columns."""
     (rows, width), device = cells.shape, cells.get_device()
-    launcher, volume, fan_out, grids = _plan_reach(
-        window, transposed, mixed, table is None, width, device
-    )
+    absent = (table is None, mailbox is None)
+    launcher, volume, fan_out, grids = _plan_reach(window, transposed, mixed, absent, width, device)
     keys, jobs = lay_out(volume, max(rows * fan_out, 1)), rows // _CELLS + 1
     fills = ceil_div(max(new_cells.numel(), 0 if table is None else table.numel()), _FILL)
     memory = zeros(2 * (_COUNTERS + keys.size), cells)
     programs = (keys.levels + 1) * jobs + keys.blocks() + fills
-    arrays = (memory, new_cells, table, cells.contiguous(), count)
-    sizes = (rows, new_cells.shape[0], int(tight), jobs, fills, keys.root, keys.deep)
+    arrays = (memory, new_cells, table, cells.contiguous(), count, mailbox)
+    sizes = (rows, new_cells.shape[0], ticket, jobs, fills, keys.root, keys.deep)
     launcher.launch(programs, *arrays, *sizes, *grids)
 
 
@@ -146,7 +158,12 @@ def _plan_link(
 
 @lru_cache(512)
 def _plan_reach(
-    window: Window, transposed: bool, mixed: bool, without_table: bool, width: int, device: int
+    window: Window,
+    transposed: bool,
+    mixed: bool,
+    absent: tuple[bool, bool],
+    width: int,
+    device: int,
 ) -> tuple[Launcher, int, int, Sizes]:
     """The launch, the number of keys, the most that a cell reaches, and the grids' arguments."""
     window = window.in_four_axes()
@@ -155,7 +172,7 @@ def _plan_reach(
     at_once, levels = min(power_of_two(fan_out), _CHOICES), lay_out(volume, 1).levels
     constants = (width, _steps(window), at_once, not transposed, mixed, levels, volume >= 2**31)
     grids = (bits, window.batch_size, *window.shape, *window.new_shape, *window.origin)
-    return _launcher(kernels.reach, constants, device, without_table), volume, fan_out, grids
+    return _launcher(kernels.reach, constants, device, *absent), volume, fan_out, grids
 
 
 @cache

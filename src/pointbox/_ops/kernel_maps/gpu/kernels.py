@@ -9,6 +9,7 @@ import triton.language as tl
 
 from ...._primitives.gpu.ranks import blocks_in, count, mark, rank
 from ...._runtime.gpu.jit import Kernel
+from ...._runtime.gpu.mailbox import post
 from ...._runtime.gpu.phases import COUNTERS, draw, finish, wait
 from .cells import choices, choose, key_of, load_cells, mixed_key_of, origin_of, store_cells
 
@@ -51,9 +52,10 @@ def reach(
     table,
     cells,
     total,
+    mailbox,
     rows: tl.int32,
     room: tl.int32,
-    tight: tl.int32,
+    ticket: tl.int32,
     jobs: tl.int32,
     fills: tl.int32,
     root: tl.int32,
@@ -82,7 +84,7 @@ def reach(
 ):
     """Put the cells that are reached into the set. A cell's rank is then its row.
 
-    The table has `room` columns, or if `tight` no more than there are cells.
+    The table has `room` columns. With a `mailbox` for the count, it has no spare ones.
     """
     grid = (batch_size, size_w, size_x, size_y, size_z)
     new_grid = (batch_size, new_w, new_x, new_y, new_z)
@@ -106,8 +108,11 @@ def reach(
         cell, valid = load_cells(cells, row, rows, grid, origin_of(coarse, STEPS, DIVIDE), WIDTH)
         wait(memory, start)
         pitch = room.to(tl.int64)
-        if (level == LEVELS) & (tight != 0):
-            pitch = tl.minimum(tl.load(total, volatile=True), pitch)
+        if mailbox is not None:  # noqa: SIM102
+            if level == LEVELS:
+                found = tl.load(total, volatile=True)
+                post(mailbox, ticket, found, job == start)
+                pitch = tl.minimum(found, pitch)
         for first in range(0, choices(STEPS, DIVIDE), AT_ONCE):
             choice = first + tl.arange(0, AT_ONCE)[None, :]
             other, tap, hit = choose(cell, choice, new_grid, STEPS, DIVIDE)

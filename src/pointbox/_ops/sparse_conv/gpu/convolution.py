@@ -14,9 +14,10 @@ from . import products, tables, tiles
 
 _LEAST_STEPS = 6  # in a share of a split sum, which must fill the pipeline of loads
 _LONG_TILE = 10**8  # `tiles.work` that takes one processor longer than a launch takes the host
-# The microseconds that ordered rows save a layer: for each unit of `tiles.work`, and at least for
-# each row. Measured on an H100, between lidar's gain and that of indoor scans.
-_SAVED_BY_WORK, _SAVED_BY_ROW = 1.3e-9, 5e-5
+# The microseconds that ordered rows save a layer: for each unit of `tiles.work` in a half type or a
+# wider one, and at least for each row. Measured on Hopper, between lidar's gain and that of rooms.
+_SAVED_BY_WORK, _SAVED_BY_ROW = (1.3e-9, 2.6e-9), 5e-5
+_SMALL_MATRIX = 0  # weights in a tap, which Triton splits for TF32 in less time than a launch
 _SPLIT, _SUMMED = products.BLOCK.value, products.SUMMED.value
 # PyTorch's newer setting follows `allow_tf32`, which raises once the newer one has been used.
 _NAMES_PRECISION = hasattr(torch.backends, "fp32_precision")
@@ -79,7 +80,9 @@ class Convolution:
             num_warps=tile.warps,
             num_stages=tiles.stages(tile, kind.mapped),
         )
-        self._takes_as_stored = kind.layout == "alike" and precision != "tf32x3"
+        # Triton would split the weight again for every block of rows.
+        self._splits_weight = precision == "tf32x3" and depth * columns > _SMALL_MATRIX
+        self._takes_as_stored = kind.layout == "alike" and not self._splits_weight
         self._split_weight = Launcher(products.split_weight)
         self._copy_and_split = Launcher(products.copy_and_split_weight)
         self._finish_shares = Launcher(products.finish_shares, kind.relu, self.channels)
@@ -94,7 +97,7 @@ class Convolution:
         self._saved = 0.0
         if 1 < taps <= tables.MOST_ORDERED_TAPS:
             work = tiles.work(dtype.itemsize, taps, depth, self.channels)
-            self._saved = max(work * _SAVED_BY_WORK, _SAVED_BY_ROW)
+            self._saved = max(work * _SAVED_BY_WORK[dtype.itemsize > 2], _SAVED_BY_ROW)
             tables.compile_ordering(device)
 
     def saved_by_order(self, rows: int) -> float:
@@ -114,24 +117,23 @@ class Convolution:
     def _arranged(self, weight: Tensor) -> tuple[Tensor, Tensor | None]:
         """The weight as the kernel reads it, and perhaps what a TF32 product drops of it.
 
-        Triton would split the weight again for every block of rows.
+        Unless its layout is "other", only its memory is read, whatever shape it is given in.
         """
         kind, (height, width) = self.kind, self._matrix
-        splits, dtype = kind.precision == "tf32x3", kind.dtype
-        if not (splits and kind.layout != "other" and weight.dtype is dtype):
-            weight = weight.movedim(0, -1) if kind.taps_first else weight
-            weight = aligned(weight.to(dtype, memory_format=torch.contiguous_format))
-        elif kind.layout == "transposed":
-            copy = new_tensor(self._matrix, (width, 1), dtype, kind.device)
-            rests = new_tensor(self._matrix, (width, 1), dtype, kind.device)
+        if kind.layout == "other":
+            weight = (weight.movedim(0, -1) if kind.taps_first else weight).contiguous()
+        if weight.dtype is not kind.dtype or weight.data_ptr() % 16:
+            weight = weight.to(kind.dtype, copy=True)
+        if not self._splits_weight:
+            if kind.layout == "transposed":
+                weight = weight.as_strided(self._matrix, (1, height)).contiguous()
+            return weight, None
+        rests = new_tensor(self._matrix, (width, 1), kind.dtype, kind.device)
+        if kind.layout == "transposed":
+            copy = new_tensor(self._matrix, (width, 1), kind.dtype, kind.device)
             programs = -(-height // _SUMMED) * -(-width // _SUMMED)
             self._copy_and_split.launch(programs, copy, rests, weight, height, width)
             return copy, rests
-        elif weight.data_ptr() % 16:
-            weight = weight.clone()
-        if not splits:
-            return weight, None
-        rests = new_tensor(self._matrix, (width, 1), dtype, kind.device)
         self._split_weight.launch(height * width // _SPLIT + 1, rests, weight, height * width)
         return weight, rests
 
