@@ -266,7 +266,7 @@ def test_cuda_wide_pointwise_layers_on_either_layout_equal_linear_ones(channels,
 def test_a_float32_weight_is_split_alike_in_either_layout(gpu):
     from pointbox._ops.sparse_conv.gpu.convolution import Convolution, kind_of
 
-    weight = torch.randn(3, 130, 40, device=gpu.device).permute(2, 0, 1)
+    weight = torch.randn(3, 13, 40, device=gpu.device).permute(2, 0, 1)
     with gpu.context():
         got, wanted = (
             Convolution(kind_of(each, each, 1, False)._replace(precision="tf32x3"))._arranged(each)

@@ -17,7 +17,6 @@ _LONG_TILE = 10**8  # `tiles.work` that takes one processor longer than a launch
 # The microseconds that ordered rows save a layer: for each unit of `tiles.work` in a half type or a
 # wider one, and at least for each row. Measured on Hopper, between lidar's gain and that of rooms.
 _SAVED_BY_WORK, _SAVED_BY_ROW = (1.3e-9, 2.6e-9), 5e-5
-_SMALL_MATRIX = 0  # weights in a tap, which Triton splits for TF32 in less time than a launch
 _SPLIT, _SUMMED = products.BLOCK.value, products.SUMMED.value
 # PyTorch's newer setting follows `allow_tf32`, which raises once the newer one has been used.
 _NAMES_PRECISION = hasattr(torch.backends, "fp32_precision")
@@ -81,7 +80,7 @@ class Convolution:
             num_stages=tiles.stages(tile, kind.mapped),
         )
         # Triton would split the weight again for every block of rows.
-        self._splits_weight = precision == "tf32x3" and depth * columns > _SMALL_MATRIX
+        self._splits_weight = precision == "tf32x3"
         self._takes_as_stored = kind.layout == "alike" and not self._splits_weight
         self._split_weight = Launcher(products.split_weight)
         self._copy_and_split = Launcher(products.copy_and_split_weight)
