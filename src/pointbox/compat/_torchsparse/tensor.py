@@ -1,7 +1,7 @@
 """What the two versions' tensors have in common."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor
@@ -11,12 +11,7 @@ from pointbox import nn
 from .._shared.sparse import Sizes, as_sizes
 
 TensorT = TypeVar("TensorT", bound="BaseTensor")
-
-
-class _Known(NamedTuple):
-    coords: Tensor
-    version: int | None
-    cells: nn.Coordinates
+_UNKNOWN = (object(), None, None)
 
 
 class BaseTensor:
@@ -90,9 +85,10 @@ class BaseTensor:
 
     def cells(self) -> nn.Coordinates:
         """The coordinates: batch first, and counted in this tensor's own grid."""
-        coords, known = self.coords, self.maps().get((id(self.coords), self.stride))
-        if known is not None and known.coords is coords and known.version == _version(coords):
-            return known.cells  # type: ignore[no-any-return]
+        coords = self.coords
+        seen, version, cells = self.maps().get((id(coords), self.stride), _UNKNOWN)
+        if seen is coords and (version is None or version == coords._version):
+            return cells  # type: ignore[no-any-return]
         if not isinstance(coords, Tensor):
             raise TypeError(f"`coords` must be a tensor, got {type(coords).__name__}.")
         if coords.ndim != 2 or coords.shape[1] != 4:
@@ -109,14 +105,10 @@ class BaseTensor:
         return new
 
     def _keep(self, cells: nn.Coordinates) -> nn.Coordinates:
-        self.maps()[id(self.coords), self.stride] = _Known(
-            self.coords, _version(self.coords), cells
-        )
+        coords = self.coords
+        version = None if coords.is_inference() else coords._version
+        self.maps()[id(coords), self.stride] = coords, version, cells
         return cells
-
-
-def _version(coords: Tensor) -> int | None:
-    return None if coords.is_inference() else coords._version
 
 
 class PointTensor:
