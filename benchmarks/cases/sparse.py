@@ -60,6 +60,14 @@ def _on_own(name: str, features: Array) -> _Model:
     return _Model(backbones.own(_on_drop_in(name, features).module), tensor, lambda x: x.cells)
 
 
+def _settled(work: Work, grids: list[Grid]) -> Work:
+    """After one pass over the scans, in which a GPU's allocator grows as in a run's first steps."""
+    if grids[0].features.is_cuda:
+        for _ in grids:
+            work()
+    return work
+
+
 def _infer(model: _Model, grids: list[Grid]) -> Work:
     import torch
 
@@ -70,7 +78,7 @@ def _infer(model: _Model, grids: list[Grid]) -> Work:
         out = module(model.tensor(*next(stream)))
         return Output(out.features, model.cells(out))
 
-    return work
+    return _settled(work, grids)
 
 
 def _replay(model: _Model, grids: list[Grid]) -> Work:
@@ -100,7 +108,7 @@ def _train(model: _Model, grids: list[Grid], autocast: bool) -> Work:
         model.module.zero_grad()
         return Output(out.features.detach(), model.cells(out))
 
-    return work
+    return _settled(work, grids)
 
 
 def differs(ours: Output, theirs: Output) -> float:
