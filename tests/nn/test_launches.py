@@ -6,6 +6,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
+import numpy as np
 import pytest
 from backends import BACKENDS, has_gpu, require
 
@@ -139,6 +140,43 @@ def test_a_kernel_with_its_taps_first_gives_what_its_view_does(gpu, dtype, start
         assert_close(got, wanted)
         if trains:
             assert_close(plainly(got, kernel), plainly(wanted, kernel), atol=1e-2, rtol=1e-2)
+
+
+def test_numpy_integers_serve_as_sizes(gpu):
+    x, weight = tensor(gpu.device, 20), torch.randn(4, 8, 2, device=gpu.device)
+
+    def layers(coarse, fine, groups):
+        cells = nn.Coordinates(x.cells, shape=x.coordinates.shape)
+        halved = cells.downsample(2, 2, shape=coarse)
+        kernel_map = cells.kernel_map(2, halved, stride=2)
+        out = nn.functional.conv_features(x.features, weight, None, kernel_map, groups)
+        return out, halved.generate(2, 2, shape=fine).cells
+
+    with gpu.context():
+        got = layers(np.array([3, 4, 4]), np.array([6, 7, 8]), np.int64(2))
+        assert_close(got, layers((3, 4, 4), (6, 7, 8), 2))
+
+
+@pytest.mark.parametrize(
+    ("shape", "taps_first", "message"),
+    [
+        ((4,), False, r"axes for its input and output channels, got \(4,\)"),
+        ((4,), True, r"axes for its input and output channels, got \(4,\)"),
+        ((5, 4, 6), True, r"shape \(\*\(1, 1, 1\), Cin, Cout\).* Got \(5, 4, 6\)"),
+        ((3, 4), True, r"3 input channels, in a weight of shape \(3, 4\)"),
+    ],
+)
+def test_a_weight_of_the_wrong_shape_is_named_as_given(gpu, shape, taps_first, message):
+    x = tensor(gpu.device, 20)
+    layer = (x.features.new_ones(shape), None, x.coordinates.kernel_map(1))
+    with gpu.context(), pytest.raises(ValueError, match=message):
+        nn.functional.conv_features(x.features, *layer, taps_first=taps_first)
+
+
+def test_a_table_of_another_type_never_reaches_a_kernel():
+    found = tensor().coordinates.kernel_map(3)
+    with pytest.raises(TypeError, match=r"table must be torch\.int32, got torch\.int64"):
+        nn.KernelMap(found.cells, None, found.table.long(), found.kernel_size, None)
 
 
 def test_a_block_in_training_is_one_node_and_has_no_second_derivative(gpu):

@@ -62,9 +62,11 @@ def conv_features(
         if result is not None:
             return result
 
+    groups = checks.integer("groups", groups, 1)
+    _check_weight(features, weight, kernel_map, groups, taps_first)
     call: Any = (features, weight, kernel_map, groups, vectors, norm, residual, relu, taps_first)
     weight = as_weight(weight) if taps_first else weight
-    _check_layer(features, weight, bias, kernel_map, groups, autocast)
+    _check_layer(features, weight, bias, kernel_map, autocast)
     if norm is not None:
         check_norm(norm, weight.shape[0], features)
     if residual is not None:
@@ -159,20 +161,40 @@ def pool_features(features: Tensor, kernel_map: KernelMap, reduce: str) -> Tenso
     return spoil(result, kernel_map.overflow)
 
 
+def _check_weight(
+    features: Tensor, weight: Tensor, kernel_map: KernelMap | None, groups: int, taps_first: bool
+) -> None:
+    shape = tuple(weight.shape)
+    if len(shape) < 2:
+        raise ValueError(f"`weight` must have axes for its input and output channels, got {shape}.")
+    outputs, *taps, inputs = (shape[-1], *shape[:-1]) if taps_first else shape
+    if features.ndim != 2 or features.shape[1] != inputs * groups or outputs % groups:
+        raise ValueError(
+            f"The layer has {inputs * groups} input channels, in a weight of shape {shape} with "
+            f"groups={groups}. Got `features` of shape {tuple(features.shape)}."
+        )
+    if kernel_map is None:
+        if groups > 1 or math.prod(taps) > 1:
+            raise ValueError(
+                f"A layer with no kernel map must have one tap and one group, got a weight of "
+                f"shape {shape} with groups={groups}."
+            )
+    elif math.prod(taps) != kernel_map.table.shape[0] or weight.numel() > MAX_WEIGHTS:
+        size = kernel_map.kernel_size
+        wanted = f"(*{size}, Cin, Cout)" if taps_first else f"(Cout, *{size}, Cin)"
+        raise ValueError(
+            f"`weight` must have shape {wanted}, and fewer than 2^31 elements. Got {shape}."
+        )
+
+
 def _check_layer(
     features: Tensor,
     weight: Tensor,
     bias: Tensor | None,
     kernel_map: KernelMap | None,
-    groups: int,
     autocast: bool,
 ) -> None:
     shape, device = weight.shape, weight.device
-    if features.ndim != 2 or features.shape[1] != shape[-1] * groups or shape[0] % groups:
-        raise ValueError(
-            f"The layer has {shape[-1] * groups} input channels, in a weight of shape "
-            f"{tuple(shape)} with groups={groups}. Got `features` of shape {tuple(features.shape)}."
-        )
     if features.device != device:
         raise ValueError(f"`features` must be on {device} like the layer, got {features.device}.")
     if bias is not None and (bias.shape != shape[:1] or bias.device != device):
@@ -180,18 +202,8 @@ def _check_layer(
             f"`bias` must have shape ({shape[0]},) on {device}, got {tuple(bias.shape)} on "
             f"{bias.device}."
         )
-    if kernel_map is None and (groups > 1 or math.prod(shape[1:-1]) > 1):
-        raise ValueError(
-            f"A layer with no kernel map must have one tap and one group, got a weight of shape "
-            f"{tuple(shape)} with groups={groups}."
-        )
     if kernel_map is not None:
         _check_rows(features, kernel_map)
-        if math.prod(shape[1:-1]) != kernel_map.table.shape[0] or weight.numel() > MAX_WEIGHTS:
-            raise ValueError(
-                f"`weight` must have shape (Cout, *{kernel_map.kernel_size}, Cin), and fewer than "
-                f"2^31 elements. Got {tuple(shape)}."
-            )
     if not autocast and features.dtype != weight.dtype:
         raise TypeError(
             f"`features` must be {weight.dtype} like the layer, got {features.dtype}. Convert one "

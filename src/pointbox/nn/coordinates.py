@@ -139,7 +139,9 @@ class Coordinates:
         kernel = Kernel.of(self.ndim, kernel_size, stride, padding, dilation)
         if floor:
             kernel = Kernel.tiling(kernel.stride)
-        if shape is None and self.shape is not None:
+        if shape is not None:
+            shape = _screening.as_shape(shape, self.cells)
+        elif self.shape is not None:
             floored = Bounds.of_grid(self.shape).coarser(kernel).high
             shape = floored if floor else dense_shape(self.shape, kernel)
         return self.reach(kernel, False, shape, max_cells, mixed)
@@ -161,7 +163,9 @@ class Coordinates:
         The arguments are those of `downsample`. ``output_padding`` is added to the new ``shape``.
         """
         kernel = Kernel.of(self.ndim, kernel_size, stride, padding, dilation)
-        if shape is None and self.shape is not None:
+        if shape is not None:
+            shape = _screening.as_shape(shape, self.cells)
+        elif self.shape is not None:
             more = spec.per_axis("output_padding", output_padding, self.ndim, 0)
             shape = dense_shape(self.shape, kernel, more)
         return self.reach(kernel, True, shape, max_cells, mixed)

@@ -1,5 +1,6 @@
 """A kernel map, with the forms of it that layers derive."""
 
+import torch
 from torch import Tensor
 
 from . import _linking
@@ -47,6 +48,8 @@ class KernelMap:
         overflow: Tensor | None = None,
         padded: bool = False,
     ) -> None:
+        if table.dtype != torch.int32:
+            raise TypeError(f"A kernel map's table must be torch.int32, got {table.dtype}.")
         self.cells, self.shape, self.table, self.kernel_size = cells, shape, table, kernel_size
         self.input_cells, self.overflow, self.padded = input_cells, overflow, padded
         self.forms = Forms(table)
