@@ -54,7 +54,7 @@ def test_a_plan_follows_views_and_scratch_memory(monkeypatch):
         return out[0]
 
     empty = mock.Mock(side_effect=lambda shape, _, dtype: torch.empty(shape, dtype=dtype))
-    monkeypatch.setattr(plans, "_empty", empty)
+    monkeypatch.setattr(plans, "empty_on_current_device", empty)
     monkeypatch.setattr(plans, "current_stream", lambda device: 0)
     plan = record(swap_rows, torch.zeros(2, 3), torch.zeros(3))
     a, b = torch.arange(6.0).view(2, 3), torch.full((3,), 9.0)
