@@ -292,10 +292,10 @@ def widest_tiles(given, widths=(256,), every=False):
             kind = convolution.kind_of(rows, weight, 1, backward, vectors, True)._replace(
                 mapped=taps > 1
             )
-            convolution.Convolution(kind)(
-                rows, rows, weight, given, None, False, vectors, rows, 0.1
+            convolution.Convolution(kind).run(
+                rows, len(rows), rows, weight, given, 0, 0, vectors, rows, 0.1
             )
-        correlation.Correlation(kind, dtype)(weight, rows, rows, given)
+        correlation.Correlation(kind, dtype, False).run(weight, rows, rows, given)
 
 
 def all_tiles(given):
