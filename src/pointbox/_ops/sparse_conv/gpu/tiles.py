@@ -70,7 +70,8 @@ _CORRELATE: _Table = {
         128: Tile(32, 128, 64, 4, 5),
     },
 }
-# For cards with matrix units and from 99 KB of shared memory. These fit and do not spill.
+# For cards with matrix units and from 99 KB of shared memory. All fit. They spill no registers on
+# sm_80, 86 and 89, and up to ten on sm_120.
 _CONVOLVE_99_KB: _Table = {
     2: {**{most: _CONVOLVE[2][most] for most in (16, 32, 64, 96)}, 128: Tile(128, 128, 64, 8, 5)},
     4: {
