@@ -9,6 +9,7 @@ import triton.language as tl
 
 from ...._primitives.gpu.ranks import blocks_in, count, mark, rank
 from ...._runtime.gpu.jit import Kernel
+from ...._runtime.gpu.lanes import poll
 from ...._runtime.gpu.mailbox import post
 from ...._runtime.gpu.phases import COUNTERS, draw, finish, wait
 from .cells import choices, choose, key_of, load_cells, mixed_key_of, origin_of, store_cells
@@ -110,7 +111,7 @@ def reach(
         pitch = room.to(tl.int64)
         if mailbox is not None:  # noqa: SIM102
             if level == LEVELS:
-                found = tl.load(total, volatile=True)
+                found = poll(total)
                 post(mailbox, ticket, found, job == start)
                 pitch = tl.minimum(found, pitch)
         for first in range(0, choices(STEPS, DIVIDE), AT_ONCE):
