@@ -56,6 +56,9 @@ class Inference:
         """Whether PyTorch's TF32 setting is still what it was."""
         return precision_of(self.dtype, self.device) == self.kind.precision
 
+    def new_rows(self, rows: int, channels: int) -> Tensor:
+        return new_tensor((rows, channels), (channels, 1), self.dtype, self.device)
+
     def run(
         self,
         rows: int,
@@ -66,8 +69,7 @@ class Inference:
         residual: Tensor | None,
         norm: Any,
     ) -> Tensor:
-        convolution, channels = self.convolution, self.channels
-        out = new_tensor((rows, channels), (channels, 1), self.dtype, self.device)
+        convolution, out = self.convolution, self.new_rows(rows, self.channels)
         table, ordered = _table(kernel_map, convolution, rows, 1)
         epsilon = 0.0 if norm is None else float(norm.eps)
         convolution.run(out, rows, features, weight, table, ordered, 0, vectors, residual, epsilon)
@@ -104,9 +106,6 @@ class Training(Inference):
             kind = kind._replace(mapped=self.kind.mapped, precision=self.kind.precision)
             found = self._backs[strides] = convolution_of(kind)
         return found
-
-    def new_rows(self, rows: int, channels: int) -> Tensor:
-        return new_tensor((rows, channels), (channels, 1), self.dtype, self.device)
 
     def new_like(self, vector: Tensor | None) -> Tensor | None:
         if vector is None:

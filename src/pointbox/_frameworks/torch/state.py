@@ -49,11 +49,4 @@ def is_traced() -> bool:
 
 def is_direct() -> bool:
     """Whether nothing compiles, traces or transforms a call, which may go straight to a kernel."""
-    return not (
-        is_dynamo_compiling()
-        or _has_dispatch_modes()
-        or _has_function_modes()
-        or _has_tracer()
-        or _has_transforms()
-        or getattr(forward_ad, "_current_level", 0) >= 0
-    )
+    return not (is_dynamo_compiling() or is_traced() or is_transformed())
